@@ -1,0 +1,92 @@
+"""What the runtime asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from bevel.dims import Dim, Sizes
+from bevel.graph import Array, Graph, Node, Origin
+
+
+@dataclass(frozen=True)
+class Options:
+    """The session's choices. `argument` is what follows the colon in "name:argument"."""
+
+    threads: int = 1
+    precision: str = "float32"
+    argument: str = ""
+
+
+class Memory(Protocol):
+    """A device's memory. Backends that give the same object share values without copies."""
+
+    name: str
+    alignment: int
+
+    def allocate(self, size: int) -> Any:
+        """A block of `size` bytes: an arena."""
+
+    def view(self, block: Any, offset: int, dtype: Any, shape: tuple[int, ...]) -> Any:
+        """A C-contiguous tensor inside a block."""
+
+    def copy_in(self, source: Array, target: Any) -> None: ...
+
+    def copy_out(self, source: Any, target: Array) -> None:
+        """Returns once `target` holds the values."""
+
+
+class Buffer(NamedTuple):
+    """Working memory that a partition needs from its kernel `first` to its kernel `last`."""
+
+    name: str
+    size: Dim
+    first: int
+    last: int
+
+
+class KernelInfo(NamedTuple):
+    """One kernel, as plans and profiles show it."""
+
+    name: str
+    origins: tuple[Origin, ...]
+    flops: Dim = 0
+    once_per_shape: bool = False
+
+
+Launch: TypeAlias = Callable[[tuple[Any, ...]], None]
+"""Runs a partition on one tuple: its inputs, then its outputs, then the arena's block.
+
+All are of the backend's memory; on the host they are aligned, C-contiguous NumPy arrays, and no
+output overlaps an input. A launch belongs to one runner, so it is never entered twice at once.
+"""
+
+
+class Compiled:
+    """A compiled partition. It never changes, and all runners and threads share it."""
+
+    kernels: Sequence[KernelInfo] = ()
+    buffers: Sequence[Buffer] = ()
+    weight_bytes: int = 0
+
+    def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
+        """Binds the graph's symbols, and the place of each of `buffers` in the arena."""
+        raise NotImplementedError
+
+    def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float] | None:
+        """Runs `launch` and gives the seconds of each of `kernels`; None without running if not."""
+        return None
+
+
+class Backend(Protocol):
+    """Made as `factory(options)`. `memory` is None for the host's."""
+
+    name: str
+    memory: Memory | None
+
+    def declines(self, node: Node) -> str | None:
+        """Why this backend cannot run a node whose types are complete; None if it can."""
+
+    def compile(self, partition: Graph) -> Compiled:
+        """Compiles a graph of nodes that it took. The graph is the backend's to change."""

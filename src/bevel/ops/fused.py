@@ -1,0 +1,73 @@
+"""Bevel's own operators, which passes make for backends and which never reach a file."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bevel.dims import Dim, Facts
+from bevel.graph import Array, DType, Shape, TensorType, Value
+from bevel.ops.registry import Known, meaning, rule
+
+
+class Step(NamedTuple):
+    """One element-wise ONNX operator. `args` index the formula's operands, then its steps.
+
+    The operator "Constant" has no arguments, and its number in the attribute "value".
+    """
+
+    op: str
+    args: tuple[int, ...]
+    dtype: DType
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Straight-line element-wise arithmetic. The last step is the result."""
+
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        return "+".join(step.op for step in self.steps if step.op != "Constant")
+
+
+def _broadcast(facts: Facts, shapes: list[Shape]) -> list[Dim]:
+    result: list[Dim] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            result[axis] = facts.broadcast(result[axis], shape[axis])
+    return result
+
+
+@rule("bevel.Elementwise")
+def elementwise(*operands: Value, formula: Formula, facts: Facts) -> TensorType:
+    shape = _broadcast(facts, [operand.shape for operand in operands])
+    return TensorType(formula.steps[-1].dtype, tuple(shape))
+
+
+@rule("bevel.ShapeFusion")
+def shape_fusion(*, results: tuple[Known, ...]) -> list[Known]:
+    """All of a graph's shape arithmetic. It reads symbols, not tensors, and is run at reshape."""
+    return list(results)
+
+
+@rule("bevel.Attention")
+def attention(q: Value, k: Value, v: Value, mask: Value | None = None) -> TensorType:
+    return q.type.with_shape((*q.shape[:3], v.shape[3]))
+
+
+@meaning("bevel.Attention")
+def attention_meaning(
+    q: Array, k: Array, v: Array, mask: Array | None = None, *, scale: float
+) -> Array:
+    """`softmax(scale * q @ k.T + mask) @ v`, each of them [batch, heads, length, width].
+
+    `k` and `v` may have a batch of 1, and fewer heads, each serving consecutive heads of `q`.
+    `mask` is float, of rank 4, and broadcasts to the scores.
+    """
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) * q.dtype.type(scale) + (0 if mask is None else mask)
+    weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=-np.inf))
+    result: Array = weights / weights.sum(axis=3, keepdims=True) @ v
+    return result

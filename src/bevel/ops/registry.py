@@ -1,0 +1,85 @@
+"""How an operator states its type rule, and applying that rule to a node.
+
+A rule is a function whose positional parameters are the operator's inputs and whose keyword
+parameters are its attributes. It may also ask for `node` and `facts`. For each output it returns a
+`TensorType`, or a `Known` if it can tell the elements too.
+"""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from bevel.dims import Undecided
+from bevel.errors import BevelError
+from bevel.graph import Array, Node, TensorType, UnknownContents, UnknownType
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class NoRule(Exception):
+    """Only running the node will give its outputs' types."""
+
+
+UNINFERRED = (NoRule, Undecided, UnknownContents, UnknownType)
+
+
+@dataclass(frozen=True)
+class Known:
+    type: TensorType
+    contents: Array
+
+
+class NodeFunction:
+    """Calls a function with a node's attributes as keywords, leaving out those it does not name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._names = {p.name for p in parameters}
+
+    def __call__(self, node: Node, *args: Any) -> Any:
+        offered = {**node.attributes, "node": node, "facts": node.graph.facts}
+        return self.function(*args, **{k: v for k, v in offered.items() if k in self._names})
+
+
+RULES: dict[str, NodeFunction] = {}
+MEANINGS: dict[str, NodeFunction] = {}
+
+
+def registrar(table: dict[str, NodeFunction]) -> Callable[..., Callable[[F], F]]:
+    def decorator(*ops: str) -> Callable[[F], F]:
+        def register(function: F) -> F:
+            table.update(dict.fromkeys(ops, NodeFunction(function)))
+            return function
+
+        return register
+
+    return decorator
+
+
+rule = registrar(RULES)
+meaning = registrar(MEANINGS)
+"""Registers what an operator computes, as a function of arrays in NumPy."""
+
+
+def infer_node(node: Node) -> None:
+    """Sets the types of a node's outputs. One of `UNINFERRED` says why that cannot be done yet."""
+    if node.op not in RULES:
+        raise NoRule(node.op)
+    try:
+        results = RULES[node.op](node, *node.operands)
+    except BevelError as error:
+        raise BevelError(f"{node}: {error}") from None
+    results = results if isinstance(results, list | tuple) else [results]
+    for value, result in zip(node.outputs, results, strict=False):
+        if value is not None:
+            known = isinstance(result, Known)
+            value.type, value.known = (result.type, result.contents) if known else (result, None)
+
+
+def define(node: Node) -> None:
+    """Checks a new node, and types its outputs as far as its inputs allow."""
+    with suppress(*UNINFERRED):
+        infer_node(node)
