@@ -10,7 +10,7 @@ from bevel.graph.graph import Graph
 
 
 class Model:
-    """`format` is "onnx", "tflite" or "circle". `meta` is what that format keeps beside the graph."""
+    """`format` is "onnx", "tflite" or "circle". `meta` is what else the format keeps."""
 
     # Formats are a later layer. `bevel/__init__.py` connects this to their writers.
     write: ClassVar[Callable[[Model, str | os.PathLike[str]], None]]
