@@ -1,0 +1,1 @@
+"""Times Bevel against its peers on real models. Run `python -m benchmarks --help`."""
