@@ -1,0 +1,31 @@
+"""Operations across the lanes of vectors."""
+
+from collections.abc import Callable, Sequence
+
+from bevel.jit.values import Vec
+
+
+def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
+    """Combines all lanes into a scalar, halving the vector each time."""
+    while x.lanes > 2:
+        half = x.lanes // 2
+        x = combine(x.shuffle(range(half)), x.shuffle(range(half, x.lanes)))
+    return combine(x.lane(0), x.lane(1)) if x.lanes == 2 else x
+
+
+def sum_lanes(x: Vec) -> Vec:
+    return fold_lanes(x, Vec.__add__)
+
+
+def transpose(rows: Sequence[Vec]) -> list[Vec]:
+    """Transposes a square of vectors, by swapping ever larger blocks across the diagonal."""
+    rows, size, block = list(rows), len(rows), 1
+    while block < size:
+        low = [i - block + size if i & block else i for i in range(size)]
+        high = [i + size if i & block else i + block for i in range(size)]
+        for i in range(size):
+            if not i & block:
+                a, b = rows[i], rows[i + block]
+                rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle(high, b)
+        block *= 2
+    return rows

@@ -1,0 +1,94 @@
+"""Compiling functions to object code, and linking that into the process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import blake2b
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from bevel.jit import store
+from bevel.jit.function import PLACEHOLDER, Function
+from bevel.jit.target import Target
+
+
+@dataclass(frozen=True)
+class Code:
+    """One function's object file, named after all that it was made from."""
+
+    name: str
+    image: bytes = field(repr=False)
+    callees: tuple[Code, ...]
+
+    @property
+    def address(self) -> int:
+        """Links the function on first use. It then stays, for every model that shares it."""
+        with _lock:
+            if self.name not in _linked:
+                library = llvm.JITLibraryBuilder().add_object_img(self.image).add_current_process()
+                for callee in self.callees:
+                    library.import_symbol(callee.name, callee.address)
+                tracker = library.export_symbol(self.name).link(_linker(), self.name)
+                # Never freed: at exit, worker threads may still be inside this code.
+                tracker.detach()
+                _linked[self.name] = tracker[self.name]
+            return _linked[self.name]
+
+
+_linked: dict[str, int] = {}
+_lock = threading.RLock()
+# A child must not inherit LLVM in the middle of another thread's work.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def compile_function(function: Function, label: str) -> Code:
+    target, text = function.target, function.text()
+    recipe = (text, llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
+    name = f"{label.strip('_<>')}_{blake2b(repr(recipe).encode(), digest_size=16).hexdigest()}"
+    image = store.read("objects", name)
+    if image is None:
+        with _lock:
+            image = _machine(target).emit_object(optimized(text.replace(PLACEHOLDER, name), target))
+        store.write("objects", name, image)
+    return Code(name, image, tuple(function.callees.values()))
+
+
+def optimized(text: str, target: Target) -> Any:
+    """Kernels are vectorized and unrolled as written, so a few cheap passes are enough."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    linker = llvm.create_lljit_compiler()
+    linker.detach()
+    return linker

@@ -1,0 +1,164 @@
+"""Worker threads, in generated code. They spin briefly for the next job, and then sleep.
+
+A job is a range of items. Each thread starts on its own share, so that it meets the same data
+from one kernel to the next, and then takes what is left of the others'. The caller works too and
+never waits for a worker that has not joined, so a sleeping or descheduled one costs little.
+"""
+
+import ctypes
+import os
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from bevel.jit import atomics
+from bevel.jit.kernel import Kernel, PointerTo, compile_routine
+from bevel.jit.memory import Pointer
+from bevel.jit.target import Target
+from bevel.jit.values import I64, Vec, at_least, at_most
+
+# A pool is an array of words. Those that different threads write are a cache line apart.
+_LINE = 16
+_THREADS, _WORKER_CODE, _TAKEN, _STARTED, _NEXT_ID = range(5)
+_EPOCH, _FUNCTION, _ARGUMENTS, _CONTEXT, _PIECE = range(_LINE, _LINE + 5)
+_JOINED, _SLEEPING, _MUTEX, _CONDITION, _SHARES = (_LINE * line for line in range(2, 7))
+
+_PIECES_PER_SHARE = 8
+_SPINS_PER_YIELD = 128
+_SPIN_NANOSECONDS = 500_000
+
+_pools: dict[int, np.ndarray[tuple[int], np.dtype[np.int64]]] = {}
+
+
+def pool_address(threads: int, target: Target) -> int:
+    """The process's pool of that many threads, the caller's included. Its first job starts them."""
+    if threads not in _pools:
+        size = _SHARES + _LINE * threads
+        # Never freed: the workers outlive the interpreter's objects.
+        calloc = ctypes.CDLL(None).calloc
+        calloc.restype = ctypes.POINTER(ctypes.c_int64)
+        words = np.ctypeslib.as_array(calloc(size, 8), (size,))
+        words[_THREADS] = threads
+        words[_WORKER_CODE] = compile_routine(_worker, (PointerTo(I64),), (), target).address
+        _pools.setdefault(threads, words)
+    return _pools[threads].ctypes.data
+
+
+def _forget_workers() -> None:
+    for words in _pools.values():
+        words[_TAKEN:] = 0
+
+
+os.register_at_fork(after_in_child=_forget_workers)
+
+
+def nanoseconds(k: Kernel) -> Vec:
+    moment = k.stack(2, I64)
+    k.libc("clock_gettime", time.CLOCK_MONOTONIC, moment)
+    return moment[0] * 1_000_000_000 + moment[1]
+
+
+def run_job(
+    k: Kernel,
+    pool: Pointer,
+    function: Vec,
+    arguments: Pointer,
+    context: Pointer,
+    begin: Vec,
+    end: Vec,
+) -> None:
+    """Calls `function(arguments, context, begin, end, thread)` over pieces of the range.
+
+    If another caller has the pool, this one does all the work itself.
+    """
+    with k.when(atomics.swap(pool + _TAKEN, 1) != 0):
+        k.call_address(function, arguments, context, begin, end, 0)
+        k.stop()
+    threads, count = pool[_THREADS], end - begin
+    with k.when(pool[_STARTED] == 0):
+        _start_workers(k, pool)
+    pool[_FUNCTION], pool[_ARGUMENTS], pool[_CONTEXT] = function, arguments.address, context.address
+    pool[_PIECE] = at_least(count // (threads * _PIECES_PER_SHARE), 1)
+    for thread in k.range(threads):
+        share = pool + _SHARES + thread * _LINE
+        share[0] = begin + (count * thread + threads - 1) // threads
+        share[1] = begin + (count * (thread + 1) + threads - 1) // threads
+    # An odd epoch is an open job.
+    atomics.add(pool + _EPOCH, 1)
+    with k.when(atomics.read(pool + _SLEEPING) != 0):
+        k.libc("pthread_mutex_lock", pool + _MUTEX)
+        atomics.swap(pool + _SLEEPING, 0)
+        k.libc("pthread_mutex_unlock", pool + _MUTEX)
+        k.libc("pthread_cond_broadcast", pool + _CONDITION)
+    _work(k, pool, k.constant(0))
+    atomics.add(pool + _EPOCH, 1)
+    spins = k.variable(0)
+    with k.repeat_while(lambda: atomics.read(pool + _JOINED) != 0):
+        spins.value = spins.value + 1
+        for _ in _spin(k, spins.value):
+            pass
+    atomics.swap(pool + _TAKEN, 0)
+
+
+def _start_workers(k: Kernel, pool: Pointer) -> None:
+    """A thread that the system refuses is simply missing: the others take its share."""
+    pool[_STARTED] = 1
+    k.libc("pthread_mutex_init", pool + _MUTEX, 0)
+    k.libc("pthread_cond_init", pool + _CONDITION, 0)
+    for _ in k.range(1, pool[_THREADS]):
+        k.libc("pthread_create", k.stack(2, I64), 0, pool[_WORKER_CODE], pool)
+
+
+def _work(k: Kernel, pool: Pointer, thread: Vec) -> None:
+    threads, piece = pool[_THREADS], pool[_PIECE]
+    for turn in k.range(threads):
+        share = pool + _SHARES + (thread + turn) % threads * _LINE
+        end, begin = share[1], k.variable(atomics.add(share, piece))
+        with k.repeat_while(lambda: begin.value < end):  # noqa: B023
+            stop = at_most(begin.value + piece, end)
+            k.call_address(
+                pool[_FUNCTION], pool[_ARGUMENTS], pool[_CONTEXT], begin.value, stop, thread
+            )
+            begin.value = atomics.add(share, piece)
+
+
+def _spin(k: Kernel, spins: Vec) -> Iterator[None]:
+    """One turn of waiting. Now and then it lets another thread run, and then runs the loop body."""
+    atomics.pause(k)
+    with k.when(spins % _SPINS_PER_YIELD == 0):
+        k.libc("sched_yield")
+        yield
+
+
+def _worker(k: Kernel, pool: Pointer) -> None:
+    thread = atomics.add(pool + _NEXT_ID, 1) + 1
+    seen, spins, since = k.variable(0), k.variable(0), k.variable(0)
+    for _ in k.range(np.iinfo(np.int64).max):
+        epoch = atomics.read(pool + _EPOCH)
+        for news in k.either(epoch != seen.value):
+            if news:
+                seen.value, spins.value = epoch, 0
+                with k.when(epoch & 1 == 1):
+                    # Joining comes before looking again, so the job cannot change while in use.
+                    atomics.add(pool + _JOINED, 1)
+                    with k.when(atomics.read(pool + _EPOCH) == epoch):
+                        _work(k, pool, thread)
+                    atomics.add(pool + _JOINED, -1)
+                continue
+            spins.value = spins.value + 1
+            for _ in _spin(k, spins.value):
+                now = nanoseconds(k)
+                with k.when(spins.value == _SPINS_PER_YIELD):
+                    since.value = now
+                with k.when(now - since.value > _SPIN_NANOSECONDS):
+                    _sleep(k, pool, epoch)
+                    spins.value = 0
+
+
+def _sleep(k: Kernel, pool: Pointer, epoch: Vec) -> None:
+    k.libc("pthread_mutex_lock", pool + _MUTEX)
+    atomics.swap(pool + _SLEEPING, 1)
+    with k.when(atomics.read(pool + _EPOCH) == epoch):
+        k.libc("pthread_cond_wait", pool + _CONDITION, pool + _MUTEX)
+    k.libc("pthread_mutex_unlock", pool + _MUTEX)

@@ -1,0 +1,99 @@
+"""The instruction sets that kernels are generated for."""
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+
+from bevel.errors import BevelError, quoted
+
+
+@dataclass(frozen=True)
+class Target:
+    """`lanes` (float32s in a register) and `registers` shape the tiles; `features` gate opcodes."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    lanes: int
+    registers: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or not self.is_x86
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_SSE = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2"})
+_AVX2 = _SSE | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512", _X86, "x86-64-v4", _AVX512, 16, 32),
+        Target("avx2", _X86, "x86-64-v3", _AVX2, 8, 16),
+        Target("neon", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 4, 32),
+        Target("baseline", _X86, "x86-64-v2", _SSE, 4, 16),
+    )
+}
+_EXTENSIONS = {
+    "avx512": {"avx512vnni", "avx512bf16"},
+    "avx2": {"avxvnni"},
+    "neon": {"dotprod"},
+    "baseline": set(),
+}
+_EMULATED = "-emulated"
+
+
+@cache
+def runnable_targets() -> dict[str, Target]:
+    """What this processor can run, best first.
+
+    "avx512-emulated" and the like have another target's lanes and tiles in this processor's
+    instructions: slow, but they let any machine test the logic of every target's kernels.
+    """
+    import llvmlite.binding as llvm
+
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")) or os.name != "posix":
+        return {}
+    try:
+        features = {name for name, on in llvm.get_host_cpu_features().items() if on}
+    except RuntimeError:
+        features = set()
+    if not triple.startswith("x86_64"):
+        features.add("neon")
+    native = {
+        name: replace(t, triple=triple, features=t.features | (_EXTENSIONS[name] & features))
+        for name, t in TARGETS.items()
+        if t.features <= features
+    }
+    emulated = {
+        name + _EMULATED: replace(best, name=name + _EMULATED, lanes=t.lanes, registers=t.registers)
+        for best in list(native.values())[:1]
+        for name, t in TARGETS.items()
+        if name not in native
+    }
+    return native | emulated
+
+
+def host_target() -> Target:
+    """The best target, or the one that BEVEL_TARGET names."""
+    targets = runnable_targets()
+    if not targets:
+        raise BevelError(
+            "the cpu backend needs Linux or macOS on x86-64 (with SSE4.2) or AArch64, "
+            f"not {platform.system()} on {platform.machine()}"
+        )
+    name = os.environ.get("BEVEL_TARGET", "").strip().lower() or next(iter(targets))
+    if name not in targets:
+        raise BevelError(
+            f"BEVEL_TARGET is {quoted(name)}, but this processor can run only {', '.join(targets)}"
+        )
+    return targets[name]

@@ -1,0 +1,40 @@
+"""How many threads this process may usefully run."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def default_threads(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that the affinity mask allows, capped by the container's CPU quota."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    cores = _physical_cores(allowed) if allowed else os.cpu_count() or 1
+    return max(1, min([cores, *map(math.ceil, _quotas(cgroups))]))
+
+
+def _physical_cores(processors: set[int]) -> int:
+    """Two hardware threads of a core share its multipliers, so they count once."""
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    try:
+        return len({Path(topology.format(number)).read_text() for number in processors})
+    except OSError:
+        return len(processors)
+
+
+def _quotas(root: Path) -> list[float]:
+    """The quota, in cores, of this process's control group and of each above it."""
+    groups = {Path()}
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {group, *group.parents}
+    quotas = []
+    for group in groups:
+        version_1 = [root / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
+        for files in ([root / group / "cpu.max"], version_1):
+            with suppress(OSError, ValueError, ZeroDivisionError):
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    quotas.append(quota / period)
+    return quotas
