@@ -1,0 +1,100 @@
+"""Reading and writing model files. Importing this loads no parser."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import TypeAlias
+
+from bevel.errors import BevelError, quoted
+from bevel.files import atomic_write
+from bevel.formats.detect import HEAD_BYTES, detect
+from bevel.formats.hub import HubFile
+from bevel.graph import Model
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_SUFFIXES = {
+    ".onnx": "onnx",
+    ".tflite": "tflite",
+    ".circle": "circle",
+    ".json": "json",
+    ".onnxjson": "json",
+    ".onnxtxt": "onnxtxt",
+    ".onnxtext": "onnxtxt",
+    **dict.fromkeys([".textproto", ".pbtxt", ".prototxt", ".txtpb"], "textproto"),
+}
+_FLATBUFFERS = ("tflite", "circle")
+
+
+def load(source: Source) -> Model:
+    """Reads an ONNX, TFLite or Circle model from a path, an hf:// address or bytes.
+
+    The format is found from the content.
+    """
+    if isinstance(source, bytes | bytearray | memoryview):
+        name, path = "", None
+    elif isinstance(source, str | os.PathLike):
+        name, path = os.fsdecode(source), locate(source)
+    else:
+        raise BevelError(f"a model is loaded from a path or bytes, not a {type(source).__name__}")
+    try:
+        model = _read(source, name, path)
+    except (BevelError, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise BevelError(f"cannot load {quoted(name) if path else 'the model'}: {reason}") from None
+    model.source = name
+    return model
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The local file that a path or an hf:// address stands for, downloaded if need be."""
+    name = os.fsdecode(source)
+    remote = HubFile.parse(name)
+    path = remote.download() if remote else Path(os.path.expanduser(name))
+    if not name or not os.path.exists(path):
+        raise BevelError(f"cannot load {quoted(name)}: there is no such file")
+    if path.is_dir():
+        inside = sorted(p.name for s in ("onnx", *_FLATBUFFERS) for p in path.glob(f"*.{s}"))
+        hint = f"; name a file in it, such as {quoted(inside[0])}" if inside else ""
+        raise BevelError(f"cannot load {quoted(name)}: it is a folder{hint}")
+    return path
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Writes in the format that the suffix names, or else in the model's own."""
+    target = Path(os.path.expanduser(path))
+    form = _SUFFIXES.get(target.suffix.lower(), model.format)
+    if (form in _FLATBUFFERS) != (model.format in _FLATBUFFERS):
+        raise BevelError(
+            f"cannot write {quoted(path)}: converting between ONNX and TFLite or Circle is not "
+            f"supported; give this model the suffix .{model.format}"
+        )
+    if form in _FLATBUFFERS:
+        with atomic_write(target) as file:
+            import_module("bevel.formats.tflite").write(model, form, file)
+        return
+    from bevel.formats.onnx.storing import store, store_text
+
+    if form == "onnx":
+        store(model, target)
+    else:
+        store_text(model, target, form)
+
+
+def _read(source: Source, name: str, path: Path | None) -> Model:
+    data = path.read_bytes() if path else bytes(source)  # type: ignore[arg-type]
+    form = detect(data[:HEAD_BYTES])
+    if form in _FLATBUFFERS:
+        model: Model = import_module("bevel.formats.tflite").read(data, name)
+        return model
+    from bevel.formats.onnx import read_model
+    from bevel.formats.onnx.external import ExternalData
+    from bevel.formats.onnx.parsing import parse
+
+    proto = parse(data, form)
+    del data  # The reader copies the weights once more, and three copies need not be alive.
+    if path is None:
+        return read_model(proto)
+    remote = HubFile.parse(name)
+    fetch = remote and (lambda location: remote.beside(location).download())
+    return read_model(proto, ExternalData(path.parent, Path(os.path.realpath(path)).parent, fetch))

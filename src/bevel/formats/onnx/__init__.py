@@ -1,0 +1,6 @@
+"""ONNX files. What the graph does not model is kept in `meta`, and written back."""
+
+from bevel.formats.onnx.reader import read_graph, read_model
+from bevel.formats.onnx.writer import write_graph, write_model
+
+__all__ = ["read_graph", "read_model", "write_graph", "write_model"]

@@ -1,0 +1,110 @@
+"""Weights kept in files beside the model. They are mapped, so they are read only when used."""
+
+import math
+import mmap
+import os
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from bevel.errors import BevelError, quoted
+from bevel.graph import Array, DType, TensorType
+from bevel.ops.protos import array_from_proto, checked_shape, dtype_from_code
+
+
+class ExternalData:
+    """Reads tensors from the files in `folder`.
+
+    `real_folder` is where the model's own file is, once links are followed. Links may lead there
+    too, as those of the Hugging Face cache do. `fetch` is asked for a file that is missing.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        real_folder: Path | None = None,
+        fetch: Callable[[str], object] | None = None,
+    ) -> None:
+        self._folders = [f for f in (folder, real_folder) if f is not None]
+        self._fetch = fetch
+        self._contents: dict[str, mmap.mmap | bytes] = {}
+        self.paths: list[Path] = []
+
+    def read(self, proto: TensorProto) -> Array:
+        fields = {entry.key: entry.value for entry in proto.external_data}
+        location = fields.get("location", "")
+        dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)
+        if dtype == object:
+            raise BevelError("strings cannot be stored as external data")
+        size = -(-math.prod(shape) * stored_bits(dtype) // 8)
+        offset, length = _number(fields, "offset", 0), _number(fields, "length", size)
+        if length not in (size, 0):
+            raise BevelError(
+                f"the size of its external data, {length:,} bytes, disagrees with its shape, "
+                f"{TensorType(dtype, shape)}"
+            )
+        if location not in self._contents:
+            self._contents[location] = self._map(location)
+        contents = self._contents[location]
+        if offset + size > len(contents):
+            raise BevelError(
+                f"its external data file {quoted(location)} is too short: it has "
+                f"{len(contents):,} bytes, and {offset + size:,} are needed"
+            )
+        if stored_bits(dtype) < 8:
+            packed = contents[offset : offset + size]
+            return array_from_proto(
+                TensorProto(data_type=proto.data_type, dims=shape, raw_data=packed)
+            )
+        return np.frombuffer(contents, dtype, math.prod(shape), offset).reshape(shape)
+
+    def _map(self, location: str) -> mmap.mmap | bytes:
+        try:
+            path = self._locate(location)
+            self.paths.append(path)
+            with open(path, "rb") as file:
+                empty = os.fstat(file.fileno()).st_size == 0
+                return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise BevelError(
+                f"cannot read its external data file {quoted(location)}: {error.strerror}"
+            ) from None
+
+    def _locate(self, location: str) -> Path:
+        what = f"its external data file {quoted(location)}"
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise BevelError("its external data names no file")
+        if not self._folders:
+            raise BevelError(f"{what} can be found only if the model is loaded from a path")
+        relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
+        if PureWindowsPath(location).anchor or ".." in relative.parts:
+            raise BevelError(f"{what} is outside the model's folder")
+        if self._fetch:
+            self._fetch(str(relative))
+        path = next((f / relative for f in self._folders if (f / relative).exists()), None)
+        if path is None:
+            raise BevelError(f"{what} is missing from {quoted(self._folders[0])}")
+        real = Path(os.path.realpath(path))
+        if not any(real.is_relative_to(os.path.realpath(f)) for f in self._folders):
+            raise BevelError(f"{what} is a link that leads outside the model's folder")
+        if not real.is_file():
+            raise BevelError(f"{what} is not a regular file")
+        return path.absolute()
+
+
+def stored_bits(dtype: DType) -> int:
+    """The bits that one element takes in a file, where small ones are packed."""
+    if dtype.itemsize > 1 or dtype == bool:
+        return 8 * dtype.itemsize
+    info = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+    return int(info(dtype).bits)
+
+
+def _number(fields: dict[str, str], key: str, default: int) -> int:
+    text = str(fields.get(key) or default)
+    if not text.isdecimal() or len(text) > 20:
+        raise BevelError(f"the {key} of its external data is {quoted(text)}")
+    return int(text)

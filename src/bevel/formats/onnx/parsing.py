@@ -1,0 +1,45 @@
+"""ONNX's binary and text forms, as messages."""
+
+import warnings
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from bevel.errors import BevelError, printable
+
+
+def parse(data: bytes, form: str) -> ModelProto:
+    """`form` is "onnx" for the binary form, or ONNX's name for one of its text forms."""
+    if form != "onnx":
+        return _parse_text(data, form)
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        raise BevelError(_why_not(data)) from None
+    if not proto.HasField("graph"):
+        raise BevelError(_why_not(data))
+    return proto
+
+
+def _why_not(data: bytes) -> str:
+    if len(data) > onnx.checker.MAXIMUM_PROTOBUF:
+        return "it is over 2 GB, which no ONNX file can be; weights that large need external data"
+    # Writers put the IR version first.
+    if data[0] == ModelProto.IR_VERSION_FIELD_NUMBER << 3:
+        return "it starts as an ONNX model does, but is truncated or damaged"
+    return "it is not an ONNX, TFLite or Circle model"
+
+
+def _parse_text(data: bytes, form: str) -> ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            serializer = onnx.serialization.registry.get(form)
+            return serializer.deserialize_proto(data.decode("utf-8-sig"), ModelProto())
+    # The three parsers share no error type, and one of them is native code.
+    except Exception as error:
+        detail = error.args[0] if error.args else ""
+        text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
+        reason = printable(" ".join(text.split())[:200])
+        raise BevelError(f"it is text, but not an ONNX model in {form} form: {reason}") from None

@@ -1,0 +1,122 @@
+"""Putting a model in a file. Large weights go straight from their arrays, with no copy."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto
+
+from bevel.errors import BevelError
+from bevel.files import atomic_write
+from bevel.formats.onnx.external import stored_bits
+from bevel.formats.onnx.writer import write_model
+from bevel.graph import Array, Model
+from bevel.ops.protos import array_to_proto
+
+LARGEST_MESSAGE = onnx.checker.MAXIMUM_PROTOBUF
+_SMALLEST_STREAMED = 1024
+_ALIGNMENT = 64
+_CHUNK = 16 << 20
+
+_Tensors = list[tuple[TensorProto, Array]]
+
+
+def store(model: Model, path: Path) -> None:
+    """Past protobuf's 2 GB, the weights go to a second file, named as the model plus ".data"."""
+    large: _Tensors = []
+
+    def divert(tensor: TensorProto, data: Array) -> bool:
+        if data.nbytes < _SMALLEST_STREAMED or data.dtype == object:
+            return False
+        packed = stored_bits(data.dtype) < 8
+        large.append(
+            (tensor, np.frombuffer(array_to_proto(data).raw_data, "u1") if packed else data)
+        )
+        return True
+
+    proto = write_model(model, divert)
+    # Each streamed tensor also adds a tag and a length, and lengthens those around it.
+    if proto.ByteSize() + sum(data.nbytes + 64 for _, data in large) <= LARGEST_MESSAGE:
+        with atomic_write(path) as file:
+            _write_inline(proto, large, file)
+        return
+    beside = Path(os.path.realpath(path))
+    beside = beside.with_name(f"{beside.name}.data")
+    with atomic_write(path) as file, atomic_write(beside) as weights:
+        for tensor, data in large:
+            _write_external(tensor, data, weights, beside.name)
+        if proto.ByteSize() > LARGEST_MESSAGE:
+            raise BevelError("the model is over 2 GB even without its weights")
+        file.write(proto.SerializeToString())
+        file.flush()
+
+
+def store_text(model: Model, path: Path, form: str) -> None:
+    text = onnx.serialization.registry.get(form).serialize_proto(write_model(model))
+    with atomic_write(path) as file:
+        file.write(text)
+
+
+def _write_external(tensor: TensorProto, data: Array, file: BinaryIO, location: str) -> None:
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": file.tell(), "length": data.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    file.writelines(_chunks(data))
+
+
+def _write_inline(proto: ModelProto, large: _Tensors, file: BinaryIO) -> None:
+    """A message's fields may come in any order, so the main graph's weights follow the rest."""
+    initializers = list(proto.graph.initializer)
+    streamed = dict.fromkeys(map(id, initializers), np.empty(0))
+    for tensor, data in large:
+        if id(tensor) in streamed:
+            streamed[id(tensor)] = data
+        else:
+            tensor.raw_data = data.tobytes()
+    pieces = [
+        (_tensor_header(tensor, data.nbytes), data)
+        for tensor, data in zip(initializers, streamed.values(), strict=True)
+    ]
+    proto.graph.ClearField("initializer")
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    size = len(graph) + sum(len(header) + data.nbytes for header, data in pieces)
+    file.writelines([proto.SerializeToString(), _field(ModelProto.GRAPH_FIELD_NUMBER, size), graph])
+    for header, data in pieces:
+        file.write(header)
+        file.writelines(_chunks(data))
+
+
+def _tensor_header(tensor: TensorProto, size: int) -> bytes:
+    """An initializer, up to the `size` bytes of raw data that end it."""
+    fields = tensor.SerializeToString()
+    if size:
+        fields += _field(TensorProto.RAW_DATA_FIELD_NUMBER, size)
+    return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(fields) + size) + fields
+
+
+def _field(number: int, size: int) -> bytes:
+    """What precedes `size` bytes in protobuf's encoding: a tag, and the size as a varint."""
+    encoded = bytearray([number << 3 | 2])
+    while size >= 0x80:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*encoded, size])
+
+
+def _chunks(data: Array) -> Iterator[Any]:
+    """The array's bytes. Pages of a mapped file are given back once they have been written."""
+    owner: Any = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    mapped = isinstance(owner, mmap.mmap) and not data.flags.writeable
+    flat = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    for start in range(0, flat.size, _CHUNK):
+        yield flat[start : start + _CHUNK].data
+        if mapped and hasattr(mmap, "MADV_DONTNEED"):
+            owner.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,294 @@
+"""Element types, arrays, types, attributes and nodes as ONNX's protobuf messages, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bevel.dims import Dim, Expr, symbol
+from bevel.errors import BevelError, quoted
+from bevel.graph import Array, DType, Graph, Node, TensorType
+from bevel.limits import FOLDED_BYTES
+
+if TYPE_CHECKING:
+    from onnx import (
+        AttributeProto,
+        GraphProto,
+        NodeProto,
+        SparseTensorProto,
+        TensorProto,
+        TypeProto,
+    )
+    from onnx.defs import OpSchema
+
+_MOST_DIMS = 64
+_NO_NAME = frozenset({"", "?", "-1"})
+_ATTRIBUTE_FIELDS = {
+    "FLOAT": "f",
+    "INT": "i",
+    "STRING": "s",
+    "TENSOR": "t",
+    "GRAPH": "g",
+    "SPARSE_TENSOR": "sparse_tensor",
+    "TYPE_PROTO": "tp",
+}
+
+
+@cache
+def dtype_from_code(code: int) -> DType:
+    import onnx
+
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(code)
+    except (KeyError, TypeError):
+        raise BevelError(f"{code} is not one of ONNX's element types") from None
+
+
+@cache
+def dtype_to_code(dtype: Any) -> int:
+    import onnx
+
+    try:
+        return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    except ValueError:
+        raise BevelError(f"ONNX has no element type for {np.dtype(dtype)}") from None
+
+
+@cache
+def schema(op_type: str, domain: str, version: int) -> OpSchema | None:
+    """The definition that holds at an opset, or None for an operator that ONNX does not define."""
+    import onnx
+
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def checked_shape(dims: Sequence[int]) -> tuple[int, ...]:
+    """The shape of a stored tensor, if an array can have it."""
+    shape = tuple(dims)
+    if len(shape) > _MOST_DIMS:
+        raise BevelError(f"its rank is {len(shape)}, and the most is {_MOST_DIMS}")
+    if min(shape, default=0) < 0 or math.prod(dim or 1 for dim in shape) >= 1 << 58:
+        raise BevelError(f"its shape {list(shape)} is impossible")
+    return shape
+
+
+def array_from_proto(proto: TensorProto) -> Array:
+    """The elements that the message itself holds, read-only."""
+    import onnx
+
+    dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)
+    if proto.data_location == proto.EXTERNAL:
+        raise BevelError("its data is in another file")
+    try:
+        array = onnx.numpy_helper.to_array(proto)
+    except UnicodeDecodeError:
+        raise BevelError("its strings are not UTF-8") from None
+    except (ValueError, TypeError, IndexError):
+        raise BevelError(
+            f"the size of its data disagrees with its shape, {TensorType(dtype, shape)}"
+        ) from None
+    array.flags.writeable = False
+    return array
+
+
+def array_to_proto(array: Array, name: str | None = None) -> TensorProto:
+    import onnx
+
+    dtype_to_code(array.dtype)
+    return onnx.numpy_helper.from_array(array, name)
+
+
+def array_from_sparse(
+    proto: SparseTensorProto, read: Callable[[TensorProto], Array] = array_from_proto
+) -> Array:
+    shape, values, indices = checked_shape(proto.dims), read(proto.values), read(proto.indices)
+    size = math.prod(shape)
+    FOLDED_BYTES.check(size * values.itemsize, "the size in bytes of a sparse tensor made dense")
+    fits = values.ndim == 1 and indices.shape in (values.shape, (values.size, len(shape)))
+    if not fits or indices.dtype.kind not in "iu":
+        raise BevelError("its sparse indices do not match its values")
+    if ((indices < 0) | (indices >= (size if indices.ndim == 1 else np.array(shape)))).any():
+        raise BevelError(f"one of its sparse indices is outside its shape {list(shape)}")
+    dense = np.full(size, "", object) if values.dtype == object else np.zeros(size, values.dtype)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    places = indices.astype(np.int64)
+    dense[places if indices.ndim == 1 else places @ np.array(strides, np.int64)] = values
+    return dense.reshape(shape)
+
+
+def type_from_proto(proto: TypeProto, name: str = "") -> TensorType:
+    """A dim with no number and no name becomes the symbol "name[axis]"."""
+    containers = []
+    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+        containers.append(kind.removesuffix("_type"))
+        proto = proto.map_type.value_type if kind == "map_type" else getattr(proto, kind).elem_type
+    if kind in ("sparse_tensor_type", "opaque_type"):
+        containers.append(kind.partition("_")[0])
+    tensor = proto.sparse_tensor_type if kind == "sparse_tensor_type" else proto.tensor_type
+    dtype = dtype_from_code(tensor.elem_type) if tensor.elem_type else None
+    shape = tuple(_read_dim(dim, f"{name}[{axis}]") for axis, dim in enumerate(tensor.shape.dim))
+    return TensorType(
+        dtype, shape if tensor.HasField("shape") else None, None, " ".join(containers)
+    )
+
+
+def _read_dim(dim: Any, unnamed: str) -> Dim:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    named = isinstance(dim.dim_param, str) and dim.dim_param.strip() not in _NO_NAME
+    return symbol(dim.dim_param if named else unnamed)
+
+
+def type_to_proto(type: TensorType, name: str = "") -> TypeProto:
+    import onnx
+
+    whole = proto = onnx.TypeProto()
+    for container in type.container.split():
+        if container not in ("sequence", "optional"):
+            raise BevelError(f"cannot write the type of {quoted(name)}, {type}")
+        proto = getattr(proto, f"{container}_type").elem_type
+        proto.SetInParent()
+    if type.dtype is not None:
+        proto.tensor_type.elem_type = dtype_to_code(type.dtype)
+    if type.shape is not None:
+        proto.tensor_type.shape.SetInParent()
+        for axis, dim in enumerate(type.shape):
+            written = proto.tensor_type.shape.dim.add()
+            if not isinstance(dim, Expr):
+                written.dim_value = dim
+            # Equal names promise equal sizes, which the text of a shortened expression cannot.
+            elif (text := str(dim)) != f"{name}[{axis}]" and "…" not in text:
+                written.dim_param = text
+    return whole
+
+
+def attribute_from_proto(
+    proto: AttributeProto,
+    read_array: Callable[[TensorProto], Array] = array_from_proto,
+    read_graph: Callable[[GraphProto], Graph] | None = None,
+) -> Any:
+    """A number, string, array, `TensorType` or graph, or a tuple of one of these."""
+    kind = proto.AttributeType.Name(proto.type)
+    single = kind.removesuffix("S")
+    readers: dict[str, Callable[[Any], Any] | None] = {
+        "FLOAT": float,
+        "INT": int,
+        "STRING": lambda text: text.decode("utf-8", "surrogateescape"),
+        "TENSOR": read_array,
+        "GRAPH": read_graph,
+        "SPARSE_TENSOR": lambda sparse: array_from_sparse(sparse, read_array),
+        "TYPE_PROTO": type_from_proto,
+    }
+    read = readers.get(single)
+    if read is None:
+        raise BevelError(f"attribute {quoted(proto.name)} cannot be of type {kind}")
+    if kind == single:
+        return read(getattr(proto, _ATTRIBUTE_FIELDS[kind]))
+    return tuple(map(read, getattr(proto, kind.lower())))
+
+
+def attribute_kind(value: Any) -> str:
+    """ONNX's name for the type of an attribute, going by its value alone."""
+    if isinstance(value, tuple | list):
+        kinds = set(map(attribute_kind, value)) or {"INT"}
+        kind = "FLOAT" if kinds == {"INT", "FLOAT"} else kinds.pop() if len(kinds) == 1 else ""
+        if kind in _ATTRIBUTE_FIELDS:
+            return f"{kind}S"
+    for types, kind in _KINDS:
+        if isinstance(value, types):
+            return kind
+    raise BevelError(f"an attribute cannot hold this {type(value).__name__}")
+
+
+_KINDS: list[tuple[Any, str]] = [
+    ((int, Integral, np.bool_), "INT"),
+    ((float, Real), "FLOAT"),
+    ((str, bytes), "STRING"),
+    (np.ndarray, "TENSOR"),
+    (Graph, "GRAPH"),
+    (TensorType, "TYPE_PROTO"),
+]
+
+
+@cache
+def attribute_kinds(op_type: str, domain: str, version: int) -> dict[str, str]:
+    """ONNX's name for the type of each attribute of an operator that it defines."""
+    found = schema(op_type, domain, version)
+    return {name: a.type.name for name, a in found.attributes.items()} if found else {}
+
+
+def fitted_kind(value: Any, wanted: str | None) -> str:
+    """`wanted` if the value can be written as that, as 1 can be a float; else its own kind."""
+    kind = attribute_kind(value)
+    empty = kind.endswith("S") and not value
+    if wanted and (wanted == kind.replace("INT", "FLOAT") or (empty and wanted.endswith("S"))):
+        return wanted
+    return wanted if wanted == f"SPARSE_{kind}" and wanted else kind
+
+
+def attribute_to_proto(
+    name: str,
+    value: Any,
+    kind: str | None = None,
+    write_graph: Callable[[Graph], GraphProto] | None = None,
+) -> AttributeProto:
+    """`kind` is the type that the operator asks for, where that is known."""
+    import onnx
+
+    kind = fitted_kind(value, kind)
+    single = kind.removesuffix("S")
+    writers: dict[str, Callable[[Any], Any] | None] = {
+        "FLOAT": float,
+        "INT": int,
+        "STRING": lambda s: s if isinstance(s, bytes) else s.encode("utf-8", "surrogateescape"),
+        "TENSOR": array_to_proto,
+        "GRAPH": write_graph,
+        "SPARSE_TENSOR": _array_to_sparse,
+        "TYPE_PROTO": type_to_proto,
+    }
+    write = writers[single]
+    if write is None:
+        raise BevelError(f"attribute {quoted(name)} is a graph, which cannot be written here")
+    fields: dict[str, Any] = {"name": name, "type": kind}
+    if kind == single:
+        fields[_ATTRIBUTE_FIELDS[kind]] = write(value)
+    else:
+        fields[kind.lower()] = list(map(write, value))
+    return onnx.AttributeProto(**fields)
+
+
+def _array_to_sparse(array: Array) -> SparseTensorProto:
+    import onnx
+
+    indices = np.flatnonzero(array).astype(np.int64)
+    values = array_to_proto(array.reshape(-1)[indices])
+    return onnx.helper.make_sparse_tensor(values, array_to_proto(indices), array.shape)
+
+
+def node_to_proto(
+    node: Node, write_graph: Callable[[Graph], GraphProto] | None = None
+) -> NodeProto:
+    """The node under its values' names. Its captures are left out, as ONNX's are implicit."""
+    import onnx
+
+    kinds = attribute_kinds(node.op_type, node.domain, node.version)
+    return onnx.NodeProto(
+        op_type=node.op_type,
+        domain=node.domain or None,
+        name=node.name or None,
+        overload=node.meta.get("overload"),
+        input=[value.name if value else "" for value in node.operands],
+        output=[value.name if value else "" for value in node.outputs],
+        attribute=[
+            attribute_to_proto(name, value, kinds.get(name), write_graph)
+            for name, value in node.attributes.items()
+        ],
+    )
