@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks.models import fetch
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(

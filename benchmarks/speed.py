@@ -1,0 +1,68 @@
+"""The main table: Bevel and its peers in turn on each workload, with every output checked."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import bevel
+from benchmarks import accuracy
+from benchmarks.feeds import Feeds
+from benchmarks.settings import Row, Settings
+from benchmarks.workloads import WORKLOADS
+from bevel.tools.peers import Engine, open_peer
+from bevel.tools.timing import PAUSE_SECONDS, time_in_turn
+
+COLUMNS = {
+    "workload": "Workload",
+    "threads": "Threads",
+    "bevel_ms": "Bevel, ms",
+    "peer": "Fastest peer",
+    "peer_ms": "Peer, ms",
+    "ratio": "Ratio",
+    "gflops": "GFLOP/s",
+    "peak_share": "Share of peak",
+    "error": "Error",
+    "error_limit": "Allowed",
+}
+
+
+def measure(settings: Settings) -> Iterator[Row]:
+    for name in settings.names:
+        feeds = WORKLOADS[name].feeds()
+        for threads in settings.threads:
+            yield {"workload": name, "threads": threads, **compare(name, feeds, threads, settings)}
+
+
+def compare(name: str, feeds: list[Feeds], threads: int, settings: Settings) -> Row:
+    workload, path, precision = WORKLOADS[name], settings.path(name), settings.precision
+    session = bevel.Session(path, threads=threads, backends=["cpu"], precision=precision)
+    peers = [open_peer(p, path, threads, precision=precision) for p in settings.peers_of(workload)]
+    engines = [Engine("bevel", session.run), *peers]
+    standard = workload.standard if precision == "float32" else accuracy.BFLOAT16
+    errors = errors_of(engines, feeds, standard, path)
+    limit = standard.limit(errors[peers[0].name])
+    pause = PAUSE_SECONDS if threads > 1 else 0
+    times = time_in_turn(engines, feeds, settings.seconds, settings.rounds, pause)
+    medians = {engine: latency.median_ms for engine, latency in times.items()}
+    fastest = min((peer.name for peer in peers), key=medians.__getitem__)
+    flops = sum(timing.flops for feed in feeds for timing in session.profile(feed).timings)
+    return {
+        "bevel_ms": medians["bevel"],
+        "peer": fastest,
+        "peer_ms": medians[fastest],
+        "ratio": medians[fastest] / medians["bevel"],
+        "gflops": flops / medians["bevel"] / 1e6,
+        "error": errors["bevel"],
+        "error_limit": limit,
+        "passed": errors["bevel"] <= limit,
+        "engines": {e: {**times[e].to_json(), "error": errors[e]} for e in times},
+    }
+
+
+def errors_of(
+    engines: list[Engine], feeds: list[Feeds], standard: accuracy.Standard, path: Path
+) -> dict[str, float]:
+    """Runs each engine once on every feed, which also warms it up."""
+    outputs = {engine.name: list(map(engine.run, feeds)) for engine in engines}
+    truth = standard.truth(path) if standard.truth else None
+    expected = list(map(truth.run, feeds)) if truth else outputs[engines[1].name]
+    return {name: standard.error(actual, expected) for name, actual in outputs.items()}
