@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from bevel.dims import Dim, Sizes
 from bevel.graph import Array, Graph, Node, Origin
@@ -80,7 +80,12 @@ class Compiled:
 
 
 class Backend(Protocol):
-    """Made as `factory(options)`. `memory` is None for the host's."""
+    """Made as `factory(options)`. `memory` is None for the host's.
+
+    A backend sees the file's own operators, unless it has the attribute `lowered = True`, which
+    asks for Bevel's core operators. If it takes "bevel.ShapeFusion", it supplies the values that
+    follow from shapes itself; otherwise they are inputs of its partitions.
+    """
 
     name: str
     memory: Memory | None
@@ -90,3 +95,17 @@ class Backend(Protocol):
 
     def compile(self, partition: Graph) -> Compiled:
         """Compiles a graph of nodes that it took. The graph is the backend's to change."""
+
+
+Interpret: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+"""Maps a partition's inputs to its outputs, on the host. Several threads may call it at once."""
+
+
+@runtime_checkable
+class Interpreter(Protocol):
+    """A backend that also runs nodes whose output types only running can tell.
+
+    Its `declines` is asked about such nodes too. A sequence is a list, and an empty optional None.
+    """
+
+    def interpret(self, partition: Graph) -> Interpret: ...

@@ -1,0 +1,1 @@
+"""Running models: programs, their variants, arenas, `Session` and `Runner`."""

@@ -1,0 +1,116 @@
+"""Working out a plan from the variants that some shapes may need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bevel.backends import Memory
+from bevel.dims import Sizes
+from bevel.runtime.arena import HostMemory, Layout
+from bevel.runtime.entry import Entry
+from bevel.runtime.forecast import Stage, forecast
+from bevel.runtime.loops import HostLoop
+from bevel.runtime.plan import (
+    Plan,
+    PlannedArena,
+    PlannedBuffer,
+    PlannedCopy,
+    PlannedKernel,
+    PlannedPartition,
+    Segment,
+)
+from bevel.runtime.signature import Sizer, Spec
+from bevel.runtime.variant import Copy, Partition
+
+
+def make_plan(entry: Entry, shapes: Mapping[str, Any]) -> Plan:
+    specs = entry.specs(shapes)
+    stages, outputs = forecast(entry.program, specs, {})
+    return plan_of(entry, specs, stages, outputs)
+
+
+def plan_of(
+    entry: Entry,
+    inputs: Sequence[Spec | None],
+    stages: Sequence[Stage],
+    outputs: Sequence[Spec | None],
+) -> Plan:
+    segments = tuple(map(_segment, stages))
+    every = list(_with_bodies(segments))
+    arenas = [arena for segment in every for arena in segment.arenas]
+    memories = {arena.memory for arena in arenas}
+    shapes = [spec and spec.shape for spec in outputs] or [None] * len(entry.outputs)
+    return Plan(
+        inputs={port.name: s and s.shape for port, s in zip(entry.ports, inputs, strict=True)},
+        outputs=dict(zip(entry.outputs, shapes, strict=False)),
+        segments=segments,
+        arena_bytes=sum(max(a.bytes or 0 for a in arenas if a.memory == m) for m in memories),
+        lower_bound=sum(max(a.lower_bound or 0 for a in arenas if a.memory == m) for m in memories),
+        weight_bytes=sum(p.weight_bytes for segment in every for p in _partitions(segment)),
+        depends_on_data=any(shape is None or None in shape for shape in shapes)
+        or any(arena.bytes is None for arena in arenas)
+        or len(every) > len(segments),
+    )
+
+
+def _partitions(segment: Segment) -> list[PlannedPartition]:
+    return [step for step in segment.steps if isinstance(step, PlannedPartition)]
+
+
+def _with_bodies(segments: Sequence[Segment]) -> Iterator[Segment]:
+    for segment in segments:
+        yield segment
+        for partition in _partitions(segment):
+            yield from _with_bodies(partition.body)
+
+
+def _segment(stage: Stage) -> Segment:
+    variant, sizes = stage.variant, stage.sizes
+    steps: list[PlannedPartition | PlannedCopy] = []
+    tick = 0
+    for step in variant.steps:
+        if isinstance(step, Copy):
+            ends = (HostMemory.name, step.device.name)[:: 1 if step.inward else -1]
+            (size,) = Sizer([step.size])(sizes)
+            steps.append(PlannedCopy(step.value, ends[0], ends[1], tick, size))
+            tick += 1
+        else:
+            steps.append(_partition(step, variant.layouts[step.layout].memory, tick, sizes))
+            tick += step.ticks
+    for tick, host in enumerate(variant.host_steps, tick):  # noqa: B020
+        kernels = (PlannedKernel(host.op, host.origins, None),)
+        stages = host.function.first_trip(sizes) if isinstance(host.function, HostLoop) else ()
+        body = tuple(map(_segment, stages))
+        steps.append(
+            PlannedPartition(host.backend, HostMemory.name, tick, host.origins, kernels, 0, body)
+        )
+    return Segment(
+        depth=stage.depth,
+        conditions=tuple(str(b) for b in variant.branches if not b.symbols <= sizes.keys()),
+        steps=tuple(steps),
+        arenas=tuple(_arena(layout, sizes) for layout in variant.layouts),
+        fallbacks=tuple(variant.fallbacks),
+        shape_nodes=variant.shape_nodes,
+    )
+
+
+def _partition(step: Partition, memory: Memory | None, tick: int, sizes: Sizes) -> PlannedPartition:
+    compiled = step.compiled
+    flops = Sizer(kernel.flops for kernel in compiled.kernels)(sizes)
+    kernels = tuple(
+        PlannedKernel(kernel.name, kernel.origins, count, kernel.once_per_shape)
+        for kernel, count in zip(compiled.kernels, flops, strict=True)
+    )
+    place = (memory or HostMemory).name
+    return PlannedPartition(step.backend, place, tick, step.origins, kernels, compiled.weight_bytes)
+
+
+def _arena(layout: Layout, sizes: Sizes) -> PlannedArena:
+    rounded = layout.byte_sizes(sizes)
+    exact = Sizer(buffer.size for buffer in layout.buffers)(sizes)
+    offsets, total = ([None] * len(exact), None) if rounded is None else layout.place(rounded)
+    buffers = tuple(
+        PlannedBuffer(buffer.name, offset, size, buffer.first, buffer.last)
+        for buffer, offset, size in zip(layout.buffers, offsets, exact, strict=True)
+    )
+    bound = None if rounded is None else layout.lower_bound(rounded)
+    return PlannedArena((layout.memory or HostMemory).name, total, bound, buffers)
