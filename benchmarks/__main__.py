@@ -24,7 +24,7 @@ def numbers(text: str) -> list[int]:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"workloads or globs; by default all: {', '.join(WORKLOADS)}")
+    add("names", nargs="*", help=f"workloads or globs, of: {', '.join(WORKLOADS)}")
     add("--mode", choices=MODES, action="append", help="what to measure (speed); may be repeated")
     add("--threads", type=numbers, default=[1], help="thread counts, such as 1,2 (1)")
     add("--seconds", type=float, default=Settings.seconds, help="for each engine and row (1.5)")
@@ -40,7 +40,8 @@ def choose_workloads(patterns: list[str], tiny: Path | None) -> list[str]:
     for pattern in patterns:
         if not fnmatch.filter(WORKLOADS, pattern):
             sys.exit(f"no workload is named {pattern!r}; they are {', '.join(WORKLOADS)}")
-    chosen = [n for n in WORKLOADS if any(fnmatch.fnmatch(n, p) for p in patterns or ["*"])]
+    chosen = [n for n in WORKLOADS if any(fnmatch.fnmatch(n, p) for p in patterns)]
+    chosen = chosen or [name for name, workload in WORKLOADS.items() if workload.by_default]
     left_out = [name for name in chosen if WORKLOADS[name].is_tiny and tiny is None]
     if left_out:
         print(f"Leaving out {', '.join(left_out)}: no --tiny FOLDER was given", file=sys.stderr)

@@ -8,7 +8,12 @@ import numpy as np
 
 from benchmarks.feeds import Feeds
 from benchmarks.models import fetch
-from bevel.tools.agreement import TOLERANCE, relative_error
+from bevel.tools.agreement import (
+    HALF_PRECISION_TOLERANCE,
+    TFLITE_TOLERANCE,
+    TOLERANCE,
+    relative_error,
+)
 from bevel.tools.peers import Engine, open_peer
 
 Outputs = list[Feeds]
@@ -49,8 +54,8 @@ def quantized_from(float_model: str) -> Standard:
 
 
 FLOAT32 = Standard(lambda _: TOLERANCE)
-BFLOAT16 = Standard(lambda _: 5e-2)
-TFLITE_FLOAT = Standard(lambda _: 1e-3)
+BFLOAT16 = Standard(lambda _: HALF_PRECISION_TOLERANCE)
+TFLITE_FLOAT = Standard(lambda _: TFLITE_TOLERANCE)
 TFLITE_INT8 = Standard(
     lambda peer_error: peer_error + 2,
     steps,

@@ -93,6 +93,8 @@ SOURCES: dict[str, OnHub | InWheel | Exported] = {
     "selfie": InWheel(MEDIAPIPE, "selfie_segmentation.tflite"),
     "pose": InWheel(MEDIAPIPE, "pose_detection.tflite"),
     "resnet50": Exported("resnet50.onnx"),
+    "wav2vec2": Exported("wav2vec2.onnx"),
+    "dinov2": Exported("dinov2.onnx"),
 }
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks.peak import peak_gflops
 from benchmarks.settings import Row
 
 PEER_TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
@@ -15,6 +16,7 @@ PEER_TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": 
 
 def describe_machine() -> dict[str, str]:
     facts = {"processor": processor_name(), "cores": str(os.cpu_count())}
+    facts["FMA peak"] = f"{peak_gflops():.0f} GFLOP/s a core"
     facts["python"] = platform.python_version()
     for package in ("bevel", "onnxruntime", "openvino", "ai-edge-litert"):
         with suppress(metadata.PackageNotFoundError):

@@ -39,7 +39,7 @@ def measure(settings: Settings) -> Iterator[Row]:
 
 
 def costs(session: bevel.Session, feed: feeds.Feeds, settings: Settings) -> dict[str, float]:
-    profile = session.profile(feed)
+    profile = session.profile(feed, runs=1)
     times = time_in_turn([Engine("bevel", session.run)], [feed], settings.seconds, settings.rounds)
     return {
         "work": sum(timing.flops for timing in profile.timings),

@@ -6,6 +6,7 @@ from pathlib import Path
 import bevel
 from benchmarks import accuracy
 from benchmarks.feeds import Feeds
+from benchmarks.peak import peak_gflops
 from benchmarks.settings import Row, Settings
 from benchmarks.workloads import WORKLOADS
 from bevel.tools.peers import Engine, open_peer
@@ -44,13 +45,15 @@ def compare(name: str, feeds: list[Feeds], threads: int, settings: Settings) -> 
     times = time_in_turn(engines, feeds, settings.seconds, settings.rounds, pause)
     medians = {engine: latency.median_ms for engine, latency in times.items()}
     fastest = min((peer.name for peer in peers), key=medians.__getitem__)
-    flops = sum(timing.flops for feed in feeds for timing in session.profile(feed).timings)
+    flops = sum(timing.flops for feed in feeds for timing in session.profile(feed, runs=1).timings)
+    gflops = flops / medians["bevel"] / 1e6
     return {
         "bevel_ms": medians["bevel"],
         "peer": fastest,
         "peer_ms": medians[fastest],
         "ratio": medians[fastest] / medians["bevel"],
-        "gflops": flops / medians["bevel"] / 1e6,
+        "gflops": gflops,
+        "peak_share": gflops / (threads * peak_gflops()),
         "error": errors["bevel"],
         "error_limit": limit,
         "passed": errors["bevel"] <= limit,

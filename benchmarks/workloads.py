@@ -20,6 +20,7 @@ class Workload:
     feeds: Callable[[], list[Feeds]]
     peers: tuple[str, ...] = ("onnxruntime", "openvino")
     standard: accuracy.Standard = accuracy.FLOAT32
+    by_default: bool = True
 
     @property
     def is_tiny(self) -> bool:
@@ -64,4 +65,11 @@ WORKLOADS = {
     "hand": float_tflite("hand", "input_1", 1, 224, 224, 3),
     "vww-int8": int8_tflite("vww_96_int8.tflite", "input_1_int8", 1, 96, 96, 3),
     "kws-int8": int8_tflite("kws_ref_model.tflite", "input_1", 1, 49, 10, 1),
+    # Models that nothing was tuned on, one from each of PyTorch's exporters.
+    "wav2vec2": Workload(
+        "wav2vec2", lambda: [feeds.image("input_values", 1, 32000)], by_default=False
+    ),
+    "dinov2": Workload(
+        "dinov2", lambda: [feeds.image("pixel_values", 1, 3, 224, 224)], by_default=False
+    ),
 }

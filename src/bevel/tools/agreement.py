@@ -6,7 +6,28 @@ from typing import Any
 
 import numpy as np
 
-TOLERANCE = 2e-4
+from bevel.graph import Graph, Model
+
+TOLERANCE, TFLITE_TOLERANCE, HALF_PRECISION_TOLERANCE, QUANTIZED_TOLERANCE = 2e-4, 1e-3, 5e-2, 0.1
+
+
+def default_tolerance(model: Model, precision: str = "float32") -> float:
+    """The relative error that two correct engines can show on this model."""
+    if _is_quantized(model.graph):
+        return QUANTIZED_TOLERANCE
+    if model.format != "onnx" and precision == "float32":
+        return TFLITE_TOLERANCE
+    has_halves = any("float16" in str(value.type.dtype) for value in model.graph.values.values())
+    return HALF_PRECISION_TOLERANCE if has_halves or precision != "float32" else TOLERANCE
+
+
+def _is_quantized(graph: Graph) -> bool:
+    """One value rounded the other way is a whole step, and later layers make more of it."""
+    return any(value.type.quantization for value in graph.values.values()) or any(
+        node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear"))
+        or any(map(_is_quantized, node.subgraphs))
+        for node in graph
+    )
 
 
 def relative_error(actual: Any, expected: Any) -> float:

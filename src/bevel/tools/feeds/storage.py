@@ -57,20 +57,22 @@ def feed_sources(folder: Path) -> list[Path]:
     return sorted(found, key=_natural_order)
 
 
-def save_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+def save_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any], comment: str = "") -> None:
     """Writes an .npz file that needs no pickle. A sequence is saved as NAME/0, NAME/1 and so on."""
     # np.savez takes names as keywords, so it cannot save an array called "file".
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in _flattened(arrays):
+        archive.comment = comment.encode()
+        for name, array in flattened(arrays):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, _storable(array), allow_pickle=False)
 
 
-def _flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
+def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """Each array, with those of sequences and maps named after their place."""
     for name, item in arrays.items():
         if isinstance(item, list | dict):
             parts = item if isinstance(item, dict) else dict(enumerate(item))
-            yield from _flattened(parts, f"{prefix}{name}/")
+            yield from flattened(parts, f"{prefix}{name}/")
         elif item is not None:
             yield f"{prefix}{name}", np.asarray(item)
 

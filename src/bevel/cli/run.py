@@ -1,0 +1,159 @@
+"""`bevel run`."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import bevel
+from bevel.cli.feeding import PrecisionOption, SeedOption, complete_feeds, read_inputs
+from bevel.cli.options import (
+    BackendsOption,
+    InputOption,
+    JsonOption,
+    ModelArgument,
+    ShapeOption,
+    ThreadsOption,
+    parse_backends,
+    parse_inputs,
+    print_json,
+    print_table,
+)
+from bevel.errors import quoted
+from bevel.formats import load, locate
+from bevel.runtime.session import Session
+from bevel.tools import batch
+from bevel.tools.feeds import feed_sources, load_feeds, save_arrays
+from bevel.tools.summary import summarize
+
+
+def command(
+    model: ModelArgument,
+    inputs: InputOption = None,
+    shapes: ShapeOption = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--output", metavar="NAME", help="Any value of the model. May be repeated."),
+    ] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="An .npz file for the outputs, or a folder of them."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option(help="For a folder of feeds: keep the results that are up to date.")
+    ] = True,
+    seed: SeedOption = 0,
+    threads: ThreadsOption = None,
+    backends: BackendsOption = None,
+    precision: PrecisionOption = "float32",
+    as_json: JsonOption = False,
+) -> None:
+    """Run a model and summarize its outputs.
+
+    Inputs that are not given are made up to suit the model. With `--input FOLDER --save FOLDER`,
+    each file of the first folder is one feed, and a job that was stopped goes on where it was.
+    """
+    files = parse_inputs(inputs)
+    folder = _take_folder_of_feeds(files, save, shapes)
+    session = Session(
+        model, threads=threads, backends=parse_backends(backends), precision=precision
+    )
+    names = [port.name for port in session.inputs if not port.has_default]
+    given = read_inputs(files, names)
+    if folder is None or save is None:
+        is_complete = given.keys() >= set(names) and not shapes
+        feeds = given if is_complete else complete_feeds(load(model), shapes, given, seed)
+        _run_once(session, feeds, set(given), outputs, save, as_json)
+        return
+
+    def run(source: Path) -> dict[str, Any]:
+        feeds = load_feeds(source, [name for name in names if name not in given])
+        return session.run(given | feeds, outputs=outputs)
+
+    read = [locate(model), *load(model).meta.get("external_files", ()), *(p for _, p in files)]
+    choices = (bevel.__version__, [name for name, _ in files], outputs, backends, precision)
+    sources = feed_sources(folder)
+    outcomes = batch.run_all(sources, save, run, batch.digest(read, repr(choices)), resume)
+    _report_batch(outcomes, len(sources), as_json)
+
+
+def _take_folder_of_feeds(
+    files: list[tuple[str, Path]], save: Path | None, shapes: list[str] | None
+) -> Path | None:
+    folders = [p for name, p in files if not name and p.is_dir() and not any(p.glob("input_0.pb"))]
+    if not folders:
+        if save is not None and save.suffix.lower() in (".npy", ".pb"):
+            raise typer.BadParameter("outputs are saved as one .npz file", param_hint="--save")
+        return None
+    if len(folders) > 1 or save is None or shapes:
+        advice = "give one folder of feeds, with --save FOLDER and without --shape"
+        raise typer.BadParameter(advice, param_hint="--input")
+    files.remove(("", folders[0]))
+    return folders[0]
+
+
+def _run_once(
+    session: Session,
+    feeds: Mapping[str, Any],
+    given: set[str],
+    outputs: list[str] | None,
+    save: Path | None,
+    as_json: bool,
+) -> None:
+    started = time.perf_counter()
+    results = session.run(feeds, outputs=outputs)
+    seconds = time.perf_counter() - started
+    if save is not None:
+        save_arrays(save / "outputs.npz" if save.is_dir() else save, results)
+    if as_json:
+        print_json(
+            {
+                "inputs": [{**asdict(s), "made_up": s.name not in given} for s in summarize(feeds)],
+                "outputs": [asdict(summary) for summary in summarize(results)],
+                "seconds": seconds,
+            }
+        )
+        return
+    rows = [("input" if s.name in given else "made up", s) for s in summarize(feeds)]
+    rows += [("output", summary) for summary in summarize(results)]
+    print_table(
+        ["", "name", "type", "min", "max", "mean", "values"],
+        [
+            (role, s.name, s.type, *map(_number, (s.min, s.max, s.mean)), s.preview)
+            for role, s in rows
+        ],
+        align="<<<>>><",
+    )
+    if save is not None:
+        print(f"saved the outputs in {quoted(save)}")
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+
+
+def _report_batch(outcomes: Iterable[batch.Outcome], count: int, as_json: bool) -> None:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, statuses, failures = Console(stderr=True), Counter[str](), {}
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        for done, outcome in enumerate(progress.track(outcomes, count, description="feeds"), 1):
+            statuses[outcome.status] += 1
+            if outcome.status == "failed":
+                failures[str(outcome.source)] = outcome.complaint
+                print(f"error: {quoted(outcome.source)}: {outcome.complaint}", file=sys.stderr)
+            if not console.is_terminal and 10 * done // count > 10 * (done - 1) // count:
+                print(f"{done} of {count} feeds", file=sys.stderr)
+    if as_json:
+        print_json({"done": statuses["done"], "kept": statuses["kept"], "failed": failures})
+    else:
+        print(f"{statuses['done']} run, {statuses['kept']} already done, {len(failures)} failed")
+    if failures:
+        raise typer.Exit(1)
