@@ -53,6 +53,7 @@ def open_body(loop: Node) -> Graph:
         if value.known is None:
             body.mark_input(value)
     body.captures = []
+    body.meta["functions"] = loop.graph.meta.get("functions", {})
     supply_known(body)
     body.drop_dead()
     return body

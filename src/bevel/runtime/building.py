@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,8 +24,7 @@ from bevel.runtime.signature import Shapes
 from bevel.runtime.specialize import Specialization
 from bevel.runtime.variant import Copy, HostStep, Partition, Resident, Variant
 
-_log = logging.getLogger("bevel")
-_HEAVY_FLOPS = 1_000_000
+_HEAVY_WORK = 1_000_000
 
 
 def build_variant(done: Specialization, context: Context) -> Variant:
@@ -212,10 +210,11 @@ def _input_test(backend: Backend, graph: Graph) -> Any:
 
 def _warn_of_heavy_fallbacks(placements: dict[Node, Placement], context: Context) -> None:
     for node, placement in placements.items():
-        if placement.declined and placement.backend and placement.backend.name == "reference":
-            if node.op not in context.warned and nominal(flops(node)) >= _HEAVY_FLOPS:
-                context.warned.add(node.op)
-                _log.warning("%s runs on the slow reference backend (%s)", node, placement.reason)
+        backend = placement.backend
+        fell_back = placement.declined and backend is not None and backend.name == "reference"
+        if fell_back and max(nominal(flops(node)), nominal(node.output.size)) >= _HEAVY_WORK:
+            message = f"{node} runs on the slow reference backend ({placement.reason})"
+            context.warn_once(node.op, message)
 
 
 def _is_shape_arithmetic(node: Node) -> bool:

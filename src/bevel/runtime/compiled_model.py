@@ -10,6 +10,7 @@ from bevel.graph import Graph, Model, copy_graph
 from bevel.runtime.entry import Entry, make_entry
 from bevel.runtime.feeds import check_names, port_of
 from bevel.runtime.forecast import forecast
+from bevel.runtime.freezing import Frozen
 from bevel.runtime.placement import Placer, give_origins
 from bevel.runtime.program import Context, compiling
 from bevel.runtime.signature import open_spec
@@ -19,12 +20,13 @@ _MOST_ENTRIES = 8
 
 class CompiledModel:
     def __init__(self, model: Model, placer: Placer) -> None:
-        self.graph = _runnable_graph(model)
-        self.inputs = tuple(map(port_of, self.graph.inputs))
-        self.outputs = tuple(port_of(v)._replace(has_default=False) for v in self.graph.outputs)
-        placer.resolve_pins(self.graph)
+        graph = _runnable_graph(model)
+        self.frozen = Frozen(graph)
+        self.inputs = tuple(map(port_of, graph.inputs))
+        self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
+        placer.resolve_pins(graph)
         self.context = Context(placer)
-        self.main = make_entry(self.graph, self.context, self.inputs, None, ())
+        self.main = make_entry(graph, self.context, self.inputs, None, ())
         self._defaults = frozenset(port.name for port in self.inputs if port.has_default)
         self._entries: dict[tuple[tuple[str, ...] | None, frozenset[str]], Entry] = {}
 
@@ -36,7 +38,7 @@ class CompiledModel:
 
     def entry(self, given: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Entry:
         """The entry for feeds, or shapes, with these names."""
-        check_names(given, self.inputs, ())
+        check_names(given, self.inputs)
         if isinstance(outputs, str):
             outputs = [outputs]
         if outputs is not None and not all(isinstance(name, str) for name in outputs):
@@ -47,9 +49,12 @@ class CompiledModel:
             return self.main
         if (entry := self._entries.get(key)) is None:
             with compiling:
-                entry = make_entry(self.graph, self.context, self.inputs, *key)
+                entry = make_entry(self.frozen.graph, self.context, self.inputs, *key)
                 self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_ENTRIES:])
         return entry
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_entries": {}}
 
 
 def _runnable_graph(model: Model) -> Graph:

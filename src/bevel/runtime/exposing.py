@@ -1,11 +1,11 @@
 """Making any value of a model, however deep in its branches and loops, an output of its graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from bevel.errors import BevelError, quoted
-from bevel.graph import Graph, Node, Value
+from bevel.graph import Graph, Node, Value, scopes
 from bevel.runtime.feeds import suggestion
 
 
@@ -24,7 +24,7 @@ def expose(graph: Graph, names: Sequence[str]) -> list[str]:
             flags.append(found[1])
             inner.append(name)
         else:
-            hint = suggestion(name, list(_all_names(graph)))
+            hint = suggestion(name, [n for _, body in scopes(graph) for n in body.values])
             raise BevelError(f"the model has no value {quoted(name)}{hint}")
     graph.set_outputs([*outputs, *flags])
     return inner
@@ -55,10 +55,3 @@ def _two_more_outputs(node: Node) -> tuple[Value, Value]:
         if node.attributes.get(setting):
             node.attributes[setting] = (*node.attributes[setting], 0, 0)
     return value, flag
-
-
-def _all_names(graph: Graph) -> Iterator[str]:
-    yield from graph.values
-    for node in graph:
-        for body in node.subgraphs:
-            yield from _all_names(body)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bevel.dims import Expr
-from bevel.errors import BevelError, printable, quoted
+from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Array, DType, Value
 from bevel.runtime.executor import well_formed
 from bevel.runtime.signature import Spec
@@ -31,23 +30,26 @@ def port_of(value: Value) -> Port:
     return Port(value.name, type.dtype, shape, type.container, value.data is not None)
 
 
-def check_names(given: Any, ports: Collection[Port], required: Iterable[str]) -> None:
+def check_names(given: Any, ports: Collection[Port]) -> None:
     if not isinstance(given, Mapping):
         raise BevelError(f"feeds must map the inputs' names to arrays, not be a {_kind(given)}")
     names = [port.name for port in ports]
     for name in given:
         if name not in names:
             raise BevelError(f"the model has no input {quoted(name)}{suggestion(name, names)}")
-    if missing := [name for name in required if name not in given]:
-        listed = ", ".join(map(quoted, missing))
-        raise BevelError(f"input {listed} is missing" if len(missing) == 1 else
-                         f"inputs {listed} are missing")  # fmt: skip
+
+
+def require_names(given: Mapping[str, Any], required: Iterable[str]) -> None:
+    if missing := [quoted(name) for name in required if name not in given]:
+        subject = (
+            f"input {missing[0]} is" if len(missing) == 1 else f"inputs {', '.join(missing)} are"
+        )
+        raise BevelError(f"{subject} missing")
 
 
 def suggestion(name: Any, names: Collection[str]) -> str:
-    if near := get_close_matches(str(name), names, 3):
-        return f"; did you mean {' or '.join(map(quoted, near))}?"
-    return f"; there are {', '.join(map(quoted, names))}" if 0 < len(names) <= 12 else ""
+    listed = f"; there are {', '.join(map(quoted, names))}" if 0 < len(names) <= 12 else ""
+    return near_matches(str(name), names) or listed
 
 
 def convert(port: Port, feed: Any) -> Any:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from bevel.backends import Backend, Interpreter
 from bevel.errors import BevelError, printable, quoted
-from bevel.graph import Graph, Node, Origin, present
+from bevel.graph import Graph, Node, Origin, node_ids, present, scopes, walk
 
-Pins = Mapping[int | str, str]
-
-_IDS = re.compile(r"\s*\d+\s*(-\s*\d+\s*)?(,\s*\d+\s*(-\s*\d+\s*)?)*")
 _MOST_LISTED = 40
 
 
@@ -53,9 +49,8 @@ class Placer:
 
     def resolve_pins(self, graph: Graph) -> None:
         """Finds the nodes that the pins mean. Where two mean one node, the later pin holds."""
-        nodes = list(_all_nodes(graph)) if self.pins else []
         for key, backend in self.pins.items():
-            meant = [node for node in nodes if _means(key, node)]
+            meant = _meant(key, graph)
             if not meant:
                 raise BevelError(f"the pin {quoted(key)} is no node's id, name or operator type")
             self._pinned.update((node.origins[0], backend) for node in meant)
@@ -88,14 +83,12 @@ class Placer:
         return Placement(node, None, tuple(declined), pinned)
 
 
-def give_origins(graph: Graph, scope: str = "") -> None:
+def give_origins(graph: Graph) -> None:
     """Lets pins and plans name the nodes that were added by hand as they do a file's."""
-    for position, node in enumerate(graph):
-        if not node.origins:
+    for scope, body in scopes(graph):
+        for node, number in node_ids(body).items():
             name = node.name or next((value.name for value in present(node.outputs)), "")
-            node.origins = (Origin(position, name, node.op, scope),)
-        for index, body in enumerate(node.subgraphs):
-            give_origins(body, f"{scope}{node.origins[0].name}/{index}/")
+            node.origins = node.origins or (Origin(number, name, node.op, scope),)
 
 
 def _declines(backend: Backend, node: Node, typed: bool) -> str | None:
@@ -104,18 +97,18 @@ def _declines(backend: Backend, node: Node, typed: bool) -> str | None:
     return "it has no kernel for this operator on these types"
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph:
-        yield node
-        for body in node.subgraphs:
-            yield from _all_nodes(body)
+def _meant(key: int | str, graph: Graph) -> list[Node]:
+    """Ids count in the top graph alone; names and operator types reach into bodies."""
+    from bevel.passes.naming import is_ids, parse_ids
+
+    if is_ids(key):
+        ids = set(parse_ids(str(key), 1 + max((n.origins[0].id for n in graph), default=-1)))
+        return [node for node in graph if node.origins[0].id in ids]
+    return [node for node in walk(graph) if _is_called(node, str(key))]
 
 
-def _means(key: int | str, node: Node) -> bool:
+def _is_called(node: Node, key: str) -> bool:
     origin = node.origins[0]
-    if isinstance(key, int) or _IDS.fullmatch(key):
-        ranges = [[int(end) for end in part.split("-")] for part in str(key).split(",")]
-        return not origin.scope and any(ends[0] <= origin.id <= ends[-1] for ends in ranges)
     names = [origin.name, *(value.name for value in present(node.outputs))]
     return key in (origin.op, origin.op.rpartition(".")[2], *names) or any(
         name and fnmatchcase(name, key) for name in names

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from bevel.dims import Sizes, Undecided
 from bevel.errors import BevelError
 from bevel.graph import Graph, copy_graph
+from bevel.runtime.freezing import Frozen
 from bevel.runtime.placement import Placer, Unsupported
 from bevel.runtime.signature import Spec
 from bevel.runtime.variant import Variant
@@ -36,10 +37,37 @@ class Context:
 
     def __init__(self, placer: Placer) -> None:
         self.placer = placer
-        self.warned: set[str] = set()
         self.compiled_count = 0
-        self.report: Callable[[str], None] = lambda text: None
+        self._warnings: dict[str, str] = {}
+        self._report: Callable[[str], None] | None = None
         self._shared: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warnings:
+            self._warnings[topic] = message
+            _warn(message)
+
+    def repeat_warnings(self) -> None:
+        for message in self._warnings.values():
+            _warn(message)
+
+    def report(self, step: str) -> None:
+        if self._report is not None:
+            self._report(step)
+
+    @contextmanager
+    def reporting(self, report: Callable[[str], None]) -> Iterator[None]:
+        self._report = report
+        try:
+            yield
+        finally:
+            self._report = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_report": None, "_shared": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _shared=WeakValueDictionary())
 
     def shared_program(self, graph: Graph, bound: Collection[str]) -> Program:
         """A program whose caller binds the symbols `bound`. Equal graphs get the same one."""
@@ -56,10 +84,14 @@ class Program:
     """`inherited` names the symbols that get their values from the caller, not from the inputs."""
 
     def __init__(self, graph: Graph, context: Context, inherited: tuple[str, ...] = ()) -> None:
-        self.graph = graph
+        self._frozen = Frozen(graph)
         self.context = context
         self.inherited = inherited
         self.variants: tuple[Variant, ...] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self._frozen.graph
 
     def variant_for(self, specs: Sequence[Spec | None], sizes: Sizes) -> Match:
         """The variant for the arguments of a real run, compiled now if there is none."""
@@ -136,6 +168,12 @@ class Program:
     def _matches(self, specs: Sequence[Spec | None], inherited: Sizes) -> list[Match]:
         tried = ((variant, variant.signature.match(specs, inherited)) for variant in self.variants)
         return [(variant, sizes) for variant, sizes in tried if sizes is not None]
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("bevel").warning("%s", message)
 
 
 def _cover_all_branches(matches: Sequence[Match]) -> bool:

@@ -13,7 +13,7 @@ from bevel.graph import Array
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.entry import Entry
 from bevel.runtime.executor import Binding, Executor, detached, well_formed
-from bevel.runtime.feeds import check_names, suggestion
+from bevel.runtime.feeds import require_names, suggestion
 from bevel.runtime.forecast import Forecast, forecast
 from bevel.runtime.signature import Spec, spec_of
 
@@ -45,7 +45,7 @@ class Runner:
         return self._executor.arena_bytes
 
     def reshape(self, shapes: Mapping[str, Any]) -> Reshaped:
-        """Makes room for inputs of these shapes. An array gives its elements as well as its shape."""
+        """Makes room for inputs of these shapes. An array gives its elements as well."""
         entry = self._model.entry(shapes)
         before = self.arena_bytes
         stages, outputs = self._forecast(entry, entry.specs(shapes))
@@ -62,7 +62,7 @@ class Runner:
     ) -> None:
         """Binds arrays, which each `invoke` then reads and writes where they are."""
         entry = self._model.entry(inputs)
-        check_names(inputs, self._model.inputs, entry.required)
+        require_names(inputs, entry.required)
         arguments, outputs = entry.arguments(inputs), dict(outputs or {})
         for port, argument in zip(entry.ports, arguments, strict=True):
             if not port.container and not _is_view_of(argument, inputs[port.name]):

@@ -6,20 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bevel.backends import Backend, Options, open_backend
-from bevel.errors import BevelError, quoted
+from bevel.backends import Backend
+from bevel.errors import BevelError
 from bevel.graph import Model
-from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.executor import Executor, detached, picker
-from bevel.runtime.feeds import Port, check_names
-from bevel.runtime.placement import Placer
+from bevel.runtime.feeds import Port, require_names
+from bevel.runtime.freezing import Frozen
+from bevel.runtime.opening import Source, checked_options, open_model
+from bevel.runtime.program import compiling
 from bevel.runtime.runner import Runner
 
 if TYPE_CHECKING:
     from bevel.runtime.plan import Plan, Profile
-
-_PRECISIONS = ("float32", "bfloat16")
-_MOST_THREADS = 1024
 
 
 class Session:
@@ -31,24 +29,27 @@ class Session:
 
     def __init__(
         self,
-        model: Model | str | os.PathLike[str] | bytes,
+        model: Source,
         *,
         threads: int | None = None,
         backends: Sequence[str | Backend] = ("cpu", "reference"),
         precision: str = "float32",
         pins: Mapping[int | str, str] | None = None,
     ) -> None:
-        options = _options(threads, precision)
-        placer = _placer(backends, pins or {}, options)
+        options = checked_options(threads, precision)
+        backends = backends.split(",") if isinstance(backends, str) else list(backends)
+        self._model, self._shelf = open_model(model, backends, pins or {}, options)
         self.threads = options.threads
         self.precision = precision
-        self.backends = tuple(backend.name for backend in placer.backends)
-        if not isinstance(model, Model):
-            from bevel.formats import load
-
-            model = load(model)
-        self._model = CompiledModel(model, placer)
-        self._model.compile_ahead()
+        self.backends = tuple(backend.name for backend in self._model.context.placer.backends)
+        self._source = _address(model) or self._model.frozen
+        self._recipe = {
+            "threads": threads,
+            "backends": backends,
+            "precision": precision,
+            "pins": dict(pins or {}),
+        }
+        self._saved_count = self._model.context.compiled_count
         self._main = self._model.main
         self._pick = picker([port.name for port in self._main.ports])
         self._idle: list[Executor] = []
@@ -76,14 +77,11 @@ class Session:
                 except KeyError:
                     pass
             if binding is None:
-                entry = self._model.entry(feeds, outputs)
-                check_names(feeds, self.inputs, entry.required)
-                arrays = entry.arguments(feeds)
-                binding = executor.bind(entry.program, arrays)
+                return self._check_and_run(executor, feeds, outputs)
             results = executor.run(binding, arrays)
-            if binding.owns_results and not entry.inner:
-                return dict(zip(entry.outputs, results))  # noqa: B905 (a keyword costs 0.1 µs)
-            return entry.named(detached(results, arrays))
+            if not binding.owns_results:
+                results = detached(results, arrays)
+            return dict(zip(entry.outputs, results))  # noqa: B905 (a keyword costs 0.1 µs)
         except MemoryError:
             raise BevelError("there is not enough memory to run this feed") from None
         finally:
@@ -109,33 +107,35 @@ class Session:
         from bevel.runtime.profiling import make_profile
 
         entry = self._model.entry(feeds)
-        check_names(feeds, self.inputs, entry.required)
+        require_names(feeds, entry.required)
         return make_profile(entry, entry.arguments(feeds), runs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session pickles as its options and its file's path, or its graph if it has no file."""
+        return _restore, (self._source, self._recipe)
 
-def _options(threads: int | None, precision: str) -> Options:
-    if precision not in _PRECISIONS:
-        raise BevelError(f"precision must be {' or '.join(_PRECISIONS)}, not {quoted(precision)}")
-    if threads is None:
-        from bevel.jit.pool import default_threads
+    def _check_and_run(
+        self, executor: Executor, feeds: Mapping[str, Any], outputs: Sequence[str] | None
+    ) -> dict[str, Any]:
+        entry = self._model.entry(feeds, outputs)
+        require_names(feeds, entry.required)
+        arrays = entry.arguments(feeds)
+        results = executor.run_program(entry.program, arrays, {})
+        count = self._model.context.compiled_count
+        if count != self._saved_count and self._shelf is not None and entry is self._main:
+            with compiling:
+                self._saved_count = count
+                self._shelf.save(self._model)
+        return entry.named(detached(results, arrays))
 
-        threads = default_threads()
-    if not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS:
-        raise BevelError(f"threads must be from 1 to {_MOST_THREADS}, not {quoted(threads)}")
-    return Options(threads, precision)
+
+def _restore(source: str | Frozen, options: dict[str, Any]) -> Session:
+    return Session(source if isinstance(source, str) else Model(source.graph), **options)
 
 
-def _placer(
-    wanted: Sequence[str | Backend], pins: Mapping[int | str, str], options: Options
-) -> Placer:
-    if isinstance(wanted, str):
-        wanted = wanted.split(",")
-    if not wanted:
-        raise BevelError("backends is empty; name at least one, such as 'cpu'")
-    backends = [open_backend(item, options) for item in wanted]
-    named = {backend.name: backend for backend in reversed(backends)}
-    named |= {n: b for n, b in zip(wanted, backends, strict=True) if isinstance(n, str)}
-    for name in pins.values():
-        if name not in named:
-            named[name] = open_backend(name, options)
-    return Placer(backends, {key: named[name] for key, name in pins.items()})
+def _address(source: Source) -> str | None:
+    """Where another process would find the model, whatever its working folder."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    name = os.fsdecode(source)
+    return name if name.startswith("hf://") else os.path.abspath(os.path.expanduser(name))

@@ -1,4 +1,4 @@
-"""Typing a copy of a program's graph under guards, as far as that is possible without running it."""
+"""Typing a copy of a program's graph under guards, as far as can be without running it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,66 @@
+"""Digests of files. One is remembered for as long as its file's status proves it unchanged."""
+
+import hashlib
+import os
+import time
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from bevel.jit import store
+
+_SECOND = 1_000_000_000
+_WORTH_REMEMBERING_BYTES = 1 << 20
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def status_of(file: int | Path) -> tuple[int, ...]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return open_file_digest(file)
+
+
+def open_file_digest(file: BinaryIO, start: int = 0) -> str:
+    """The digest of what follows the first `start` bytes."""
+    status, now = status_of(file.fileno()), time.time_ns()
+    if (known := store.read("plans", _note_name(status))) is not None:
+        return known.decode()
+    file.seek(start)
+    found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    if was_settled(status, now) and status_of(file.fileno()) == status:
+        remember(status, found)
+    return found
+
+
+def was_settled(status: tuple[int, ...], moment: int) -> bool:
+    """Whether a write after `moment` must change the status: file times advance in steps."""
+    changed = status[-1]
+    return moment - changed > (_SECOND // 20 if changed % _SECOND else 2 * _SECOND)
+
+
+def remember(status: tuple[int, ...], found: str) -> None:
+    if status[2] >= _WORTH_REMEMBERING_BYTES:
+        store.write("plans", _note_name(status), found.encode())
+
+
+@cache
+def source_digest() -> str:
+    """Of Bevel itself, since what one version stored means nothing to another."""
+    total = hashlib.sha256()
+    for folder, folders, files in os.walk(Path(__file__).parent.parent):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(files):
+            if name.endswith((".py", ".pyc")):
+                total.update(Path(folder, name).read_bytes())
+    return total.hexdigest()
+
+
+def _note_name(status: tuple[int, ...]) -> str:
+    return f"{digest(status)[:32]}.digest"

@@ -1,0 +1,121 @@
+"""Pickling graphs: flat, so that no length of graph recurses, and opened only when needed."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+
+from bevel.graph import Array, Graph, Node, Value
+
+_NODE_FIELDS = [name for name in Node.__slots__ if name not in ("graph", "inputs", "outputs")]
+_VALUE_FIELDS = [name for name in Value.__slots__ if name not in ("graph", "producer", "uses")]
+_GRAPH_FIELDS = ("name", "opsets", "input_ids", "output_ids", "facts", "meta")
+_LARGE_BYTES = 1024
+
+
+class GraphPickler(pickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, Graph):
+            return _rebuild, _flatten(thing)
+        if isinstance(thing, Value):
+            return _value, (thing.graph, thing.name)
+        if isinstance(thing, Node):
+            return _node, (thing.graph, list(thing.graph).index(thing))
+        return NotImplemented
+
+
+class Frozen:
+    """Holds a graph. After pickling, the graph and its weights are read only on first use."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph: Graph | None = graph
+        self._pickled: tuple[bytes, list[Array]] | None = None
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            assert self._pickled is not None
+            self._graph = _Thawing(*self._pickled).load()
+        return self._graph
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._pickled is None:
+            file = io.BytesIO()
+            freezing = _Freezing(file)
+            freezing.dump(self._graph)
+            self._pickled = file.getvalue(), freezing.weights
+        return {"_graph": None, "_pickled": self._pickled}
+
+
+class _Freezing(GraphPickler):
+    """Keeps large arrays out of the bytes, so that graphs which share them still do afterwards."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.weights: list[Array] = []
+
+    def persistent_id(self, thing: Any) -> int | None:
+        if type(thing) is not np.ndarray or thing.nbytes < _LARGE_BYTES:
+            return None
+        self.weights.append(thing)
+        return len(self.weights) - 1
+
+
+class _Thawing(pickle.Unpickler):
+    def __init__(self, data: bytes, weights: list[Array]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._weights = weights
+
+    def persistent_load(self, index: int) -> Array:
+        return self._weights[index]
+
+
+def _flatten(graph: Graph) -> tuple[Any, ...]:
+    def names(values: Any) -> list[str | None]:
+        return [value and value.name for value in values]
+
+    return (
+        [getattr(graph, field) for field in _GRAPH_FIELDS],
+        [[getattr(value, field) for field in _VALUE_FIELDS] for value in graph.values.values()],
+        [
+            (
+                [getattr(node, field) for field in _NODE_FIELDS],
+                names(node.inputs),
+                names(node.outputs),
+            )
+            for node in graph
+        ],
+        [names(values) for values in (graph.inputs, graph.captures, graph.outputs)],
+    )
+
+
+def _rebuild(fields: Any, values: Any, nodes: Any, ends: Any) -> Graph:
+    graph = Graph()
+    _fill(graph, _GRAPH_FIELDS, fields)
+    for contents in values:
+        _fill(graph.new_value(contents[_VALUE_FIELDS.index("name")]), _VALUE_FIELDS, contents)
+    for contents, inputs, outputs in nodes:
+        node = Node(graph, "", "", 0, {})
+        _fill(node, _NODE_FIELDS, contents)
+        node.inputs = tuple(map(graph.values.get, inputs))
+        node.outputs = tuple(map(graph.values.get, outputs))
+        graph.attach(node)
+    graph.inputs, graph.captures, outputs = ([graph.values[n] for n in names] for names in ends)
+    graph.set_outputs(outputs, graph.output_ids)
+    return graph
+
+
+def _fill(target: Any, fields: Any, contents: Any) -> None:
+    for field, content in zip(fields, contents, strict=True):
+        setattr(target, field, content)
+
+
+def _value(graph: Graph, name: str) -> Value:
+    return graph.values[name]
+
+
+def _node(graph: Graph, index: int) -> Node:
+    return list(graph)[index]

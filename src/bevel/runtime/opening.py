@@ -1,0 +1,74 @@
+"""From a session's arguments to its compiled model, by way of the cache where that is possible."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from bevel import formats
+from bevel.backends import Backend, Options, open_backend
+from bevel.errors import BevelError, quoted
+from bevel.graph import Model
+from bevel.jit.threads import default_threads
+from bevel.runtime.compiled_model import CompiledModel
+from bevel.runtime.placement import Placer
+from bevel.runtime.progress import progress
+from bevel.runtime.storing import STORABLE_BACKENDS, Shelf
+
+Source: TypeAlias = Model | str | os.PathLike[str] | bytes
+
+_PRECISIONS = ("float32", "bfloat16")
+_MOST_THREADS = 1024
+
+
+def checked_options(threads: int | None, precision: str) -> Options:
+    if precision not in _PRECISIONS:
+        raise BevelError(f"precision must be {' or '.join(_PRECISIONS)}, not {quoted(precision)}")
+    threads = default_threads() if threads is None else threads
+    if not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
+        raise BevelError(f"threads must be from 1 to {_MOST_THREADS}, not {quoted(threads)}")
+    return Options(int(threads), precision)
+
+
+def open_model(
+    source: Source, backends: Sequence[str | Backend], pins: Mapping[Any, str], options: Options
+) -> tuple[CompiledModel, Shelf | None]:
+    placer = _placer(backends, pins, options)
+    is_storable = not pins and all(backend in STORABLE_BACKENDS for backend in backends)
+    shelf = _shelf(source, placer, options) if is_storable else None
+    if shelf is not None and (compiled := shelf.load()) is not None:
+        compiled.context.repeat_warnings()
+        return compiled, shelf
+    with progress() as report:
+        model = source if isinstance(source, Model) else formats.load(source)
+        compiled = CompiledModel(model, placer)
+        with compiled.context.reporting(report):
+            compiled.compile_ahead()
+        if shelf is None or not shelf.accepts(model.meta.get("external_files", ())):
+            return compiled, None
+        report("filling the cache")
+        shelf.save(compiled)
+    return compiled, shelf
+
+
+def _shelf(source: Source, placer: Placer, options: Options) -> Shelf | None:
+    if isinstance(source, bytes):
+        return Shelf(source, placer, options)
+    if isinstance(source, str | os.PathLike) and (path := formats.locate(source)).is_file():
+        with suppress(OSError):
+            return Shelf(path, placer, options)
+    return None
+
+
+def _placer(wanted: Sequence[str | Backend], pins: Mapping[Any, str], options: Options) -> Placer:
+    if not wanted:
+        raise BevelError("backends is empty; name at least one, such as 'cpu'")
+    backends = [open_backend(item, options) for item in wanted]
+    named = {backend.name: backend for backend in reversed(backends)}
+    named |= {n: b for n, b in zip(wanted, backends, strict=True) if isinstance(n, str)}
+    for name in pins.values():
+        if name not in named:
+            named[name] = open_backend(name, options)
+    return Placer(backends, {key: named[name] for key, name in pins.items()})

@@ -1,0 +1,184 @@
+"""Compiled models in the cache, so that a warm start neither parses nor compiles anything.
+
+An entry is a digest of the rest, the length of a table, the table, and then a pickle and its
+arrays. The arrays are mapped: processes share them, and those never used are never read.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import mmap
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from bevel.backends import Options
+from bevel.errors import BevelError
+from bevel.files import atomic_write
+from bevel.jit import store
+from bevel.jit.target import runnable_targets
+from bevel.runtime import digests
+from bevel.runtime.compiled_model import CompiledModel
+from bevel.runtime.freezing import GraphPickler
+from bevel.runtime.placement import Placer
+
+STORABLE_BACKENDS = ("cpu", "reference")
+
+_DIGEST_BYTES = 64
+_LENGTH_BYTES = 8
+_ALIGNMENT = 64
+_MAPPED_BYTES = 1024
+_MOST_SAVES = 4
+_TRIM_AFTER_BYTES = 1 << 20
+
+
+class Shelf:
+    """The place in the cache for one model's content, compiled with one set of options."""
+
+    def __init__(self, source: Path | bytes, placer: Placer, options: Options) -> None:
+        self._placer = placer
+        self._opened = time.time_ns()
+        self._saves = 0
+        self._external: list[tuple[str, str]] = []
+        self._path = source if isinstance(source, Path) else None
+        if isinstance(source, Path):
+            self._status = digests.status_of(source)
+            self._folders = [str(source.absolute().parent), str(source.resolve().parent)]
+            self._content = digests.file_digest(source)
+        else:
+            self._folders, self._content = [], hashlib.sha256(source).hexdigest()
+        backends = [backend.name for backend in placer.backends]
+        key = digests.digest(self._content, backends, options, _surroundings())
+        self._name = f"{key[:32]}.model"
+
+    def load(self) -> CompiledModel | None:
+        folder = store.folder("plans")
+        try:
+            return None if folder is None else self._read(folder / self._name)
+        except (OSError, ValueError):
+            return None
+
+    def accepts(self, external_files: Iterable[Path]) -> bool:
+        """Whether the files that have just been read are surely those that the name stands for."""
+        try:
+            for path in external_files:
+                self._external.append((str(path), digests.file_digest(path)))
+                if not digests.was_settled(digests.status_of(path), self._opened):
+                    return False
+            return self._path is None or self._is_unchanged(self._path)
+        except OSError:
+            return False
+
+    def save(self, model: CompiledModel) -> None:
+        """A model is stored again as it gains variants, but only a few times."""
+        folder = store.folder("plans")
+        if folder is None or self._saves == _MOST_SAVES:
+            return
+        self._saves += 1
+        with suppress(BevelError, OSError, RecursionError):
+            pieces = list(self._pieces(model))
+            size = sum(piece.nbytes for piece in pieces)
+            if size <= store.CACHE_BYTES.value // 2:
+                _write(folder / self._name, pieces)
+            if size >= _TRIM_AFTER_BYTES or self._name.startswith("0"):
+                store.trim()
+
+    def _is_unchanged(self, path: Path) -> bool:
+        if digests.status_of(path) != self._status:
+            return False
+        return digests.was_settled(self._status, self._opened) or (
+            digests.file_digest(path) == self._content
+        )
+
+    def _pieces(self, model: CompiledModel) -> Iterator[memoryview]:
+        buffers: list[memoryview] = []
+
+        def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes >= _MAPPED_BYTES:
+                buffers.append(buffer.raw())
+            return buffer.raw().nbytes < _MAPPED_BYTES
+
+        file = io.BytesIO()
+        pickler = _Pickler(file, 5, buffer_callback=keeps_in_band)
+        pickler.dump(model)
+        distinct: dict[tuple[int, int], tuple[int, memoryview]] = {}
+        spans, end = [], 0
+        for buffer in (file.getbuffer(), *buffers):
+            place = np.frombuffer(buffer, np.uint8).ctypes.data, buffer.nbytes
+            if place not in distinct:
+                distinct[place], end = (end, buffer), _aligned(end + buffer.nbytes)
+            spans.append((distinct[place][0], buffer.nbytes))
+        table = json.dumps([self._folders, self._external, spans]).encode()
+        table = table.ljust(_aligned(_LENGTH_BYTES + len(table)) - _LENGTH_BYTES)
+        yield memoryview(len(table).to_bytes(_LENGTH_BYTES, "little") + table)
+        for _, buffer in distinct.values():
+            yield buffer
+            yield memoryview(bytes(-buffer.nbytes % _ALIGNMENT))
+
+    def _read(self, path: Path) -> CompiledModel | None:
+        with open(path, "rb") as file:
+            if file.read(_DIGEST_BYTES).decode() != digests.open_file_digest(file, _DIGEST_BYTES):
+                return None
+            whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        start = _DIGEST_BYTES + _LENGTH_BYTES
+        end = start + int.from_bytes(whole[_DIGEST_BYTES:start], "little")
+        folders, external, spans = json.loads(bytes(whole[start:end]))
+        if external and folders != self._folders:
+            return None
+        if any(digests.file_digest(Path(name)) != digest for name, digest in external):
+            return None
+        self._external = external
+        pickled, *buffers = (whole[end + offset : end + offset + size] for offset, size in spans)
+        model: CompiledModel = _Unpickler(pickled, buffers, self._placer).load()
+        return model
+
+
+class _Pickler(GraphPickler):
+    def persistent_id(self, thing: Any) -> str | None:
+        return "placer" if isinstance(thing, Placer) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: memoryview, buffers: Sequence[memoryview], placer: Placer) -> None:
+        super().__init__(io.BytesIO(data), buffers=buffers)
+        self._placer = placer
+
+    def persistent_load(self, name: str) -> Placer:
+        return self._placer
+
+
+def _write(path: Path, pieces: Sequence[memoryview]) -> None:
+    total = hashlib.sha256()
+    for piece in pieces:
+        total.update(piece)
+    with atomic_write(path) as file:
+        file.writelines([total.hexdigest().encode(), *pieces])
+        file.flush()
+        # Dated back, so that even a write within this tick of the clock changes the status.
+        now = time.time_ns()
+        os.utime(file.fileno(), ns=(now, now - 10**10))
+        written = digests.status_of(file.fileno())
+    if (status := digests.status_of(path))[:-1] == written[:-1]:
+        digests.remember(status, total.hexdigest())
+
+
+def _surroundings() -> tuple[Any, ...]:
+    """All else that a compiled model depends on."""
+    settings = {k: v for k, v in os.environ.items() if k.startswith("BEVEL_") and "CACHE" not in k}
+    targets = [(t.name, t.triple, t.cpu, sorted(t.features)) for t in runnable_targets().values()]
+    versions = sys.version, np.__version__, llvmlite.__version__
+    return digests.source_digest(), versions, targets, sorted(settings.items())
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
