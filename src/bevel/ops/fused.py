@@ -6,8 +6,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.dims import Dim, Facts
-from bevel.graph import Array, DType, Shape, TensorType, Value
+from bevel.graph import Array, DType, Graph, Shape, TensorType, Value
 from bevel.ops.registry import Known, meaning, rule
+
+_STEP_OPSET = 28
+_WITHOUT_ATTRIBUTES = """
+    Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sigmoid Softplus Relu HardSwish
+    Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN Not BitwiseNot Cast
+    Add Sub Mul Div Pow Max Min PRelu And Or Xor BitwiseAnd BitwiseOr BitwiseXor
+    Equal Less LessOrEqual Greater GreaterOrEqual Clip Where
+"""
+
+ELEMENTWISE: dict[str, dict[str, Any]] = {op: {} for op in _WITHOUT_ATTRIBUTES.split()} | {
+    "BitShift": {"direction": "LEFT"},
+    "Elu": {"alpha": 1.0},
+    "Gelu": {"approximate": "none"},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "IsInf": {"detect_negative": 1, "detect_positive": 1},
+    "LeakyRelu": {"alpha": 0.01},
+    "Mod": {"fmod": 0},
+}
+"""The operators that a step may be, with the attributes that it carries and their defaults.
+
+Cast converts to the step's dtype. Max and Min take two arguments, and Clip always three.
+"""
 
 
 class Step(NamedTuple):
@@ -44,6 +66,21 @@ def _broadcast(facts: Facts, shapes: list[Shape]) -> list[Dim]:
 def elementwise(*operands: Value, formula: Formula, facts: Facts) -> TensorType:
     shape = _broadcast(facts, [operand.shape for operand in operands])
     return TensorType(formula.steps[-1].dtype, tuple(shape))
+
+
+@meaning("bevel.Elementwise")
+def elementwise_meaning(*operands: Array, formula: Formula) -> Array:
+    from bevel.ops.evaluate import evaluate  # It looks up this module's meanings.
+
+    results = list(operands)
+    for op, args, dtype, attributes in formula.steps:
+        arrays, named = [results[index] for index in args], dict(attributes)
+        if op == "Constant":
+            arrays = [np.array(named["value"], dtype)]
+        elif op != "Cast":
+            arrays = evaluate(Graph(opsets={"": _STEP_OPSET}).add(op, *arrays, **named), arrays)
+        results.append(np.asarray(arrays[0]).astype(dtype, copy=False))
+    return results[-1]
 
 
 @rule("bevel.ShapeFusion")

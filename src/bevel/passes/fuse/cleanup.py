@@ -1,0 +1,125 @@
+"""Removing work that changes nothing, and giving what is left one spelling."""
+
+import numpy as np
+
+from bevel.dims import product
+from bevel.graph import Value, present
+from bevel.ops import movement, reductions
+from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite, scalar, source
+
+X, C = Pattern(), Constant()
+REDUCTIONS = frozenset({"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"})
+
+
+@rewrite(Op(RESHAPES, X))
+def join_reshapes(match: Match) -> Value | None:
+    x, shape = match[X], match.node.output.shape
+    if x.shape == shape or x.constant is not None or source(x, RESHAPES):
+        result = match.reshape(x, shape)
+        return None if source(result, RESHAPES) is x else result
+    return None
+
+
+@rewrite(Op("Transpose", X))
+def join_transposes(match: Match) -> Value | None:
+    x, order = match[X], movement.permutation(match.node)
+    if x.constant is not None or source(x, ["Transpose"]) or list(order) == sorted(order):
+        return match.transpose(x, order)
+    return None
+
+
+@rewrite(Op(["Cast", "Expand", "Concat", "Split"], X))
+def drop_unchanged_type(match: Match) -> Value | None:
+    node, x = match.node, match[X]
+    if (node.op == "Concat" and len(node.inputs) > 1) or len(node.outputs) > 1:
+        return None
+    return x if x.type == node.output.type else None
+
+
+@rewrite(Op("Concat"))
+def drop_empty_pieces(match: Match) -> Value | None:
+    node = match.node
+    pieces = [x for x in present(node.inputs) if x.shape[node.attributes["axis"]] != 0]
+    return match.copy(node, *pieces).output if 0 < len(pieces) < len(node.inputs) else None
+
+
+@rewrite(Op("Slice", X))
+def drop_whole_slice(match: Match) -> Value | None:
+    whole = [(0, 1, size) for size in match[X].shape]
+    return match[X] if list(map(tuple, movement.slice_ranges(match.node))) == whole else None
+
+
+@rewrite(Op("Pad", X))
+def drop_empty_pad(match: Match) -> Value | None:
+    before, after = movement.pad_amounts(match.node)
+    return match[X] if all(amount == 0 for amount in (*before, *after)) else None
+
+
+@rewrite(X * C | X / C | Op("Pow", X, C))
+def drop_times_one(match: Match) -> Value | None:
+    same_shape = match[X].shape == match.node.output.shape
+    return match[X] if same_shape and np.all(match.array(C) == 1) else None
+
+
+@rewrite(Op("Pow", X, C))
+def multiply_small_power(match: Match) -> Value | None:
+    x, exponent = match[X], scalar(match[C])
+    if exponent not in (2, 3):
+        return None
+    square = match.add("Mul", x, x)
+    return square if exponent == 2 else match.add("Mul", square, x)
+
+
+INNER_CAST = Op("Cast", X)
+
+
+@rewrite(Op("Cast", INNER_CAST), shared=True)
+def skip_exact_cast(match: Match) -> Value | None:
+    """A cast that loses nothing makes no difference to the cast after it."""
+    first, middle, last = match[X].dtype, match[INNER_CAST].dtype, match.node.output.dtype
+    if any(dtype.kind not in "biuf" for dtype in (first, middle, last)):
+        return None
+    widens = first.kind == middle.kind and first.itemsize <= middle.itemsize
+    return match.copy(match.node, match[X]).output if widens or first.kind == "b" else None
+
+
+REDUCED = Op(REDUCTIONS, X)
+
+
+@rewrite(Op(RESHAPES, REDUCED))
+def keep_reduced_axes(match: Match) -> Value | None:
+    reduction = match.producer(REDUCED)
+    axes = reductions.reduced_axes(reduction)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(match[X].shape))
+    if match.node.output.shape != kept:
+        return None
+    return match.copy(reduction, *reduction.inputs, keepdims=1).output
+
+
+TOTAL = Op("ReduceSum", X)
+
+
+@rewrite(TOTAL / C | TOTAL * C)
+def sum_over_count(match: Match) -> Value | None:
+    x, axes = match[X], reductions.reduced_axes(match.producer(TOTAL))
+    count, number = product(x.shape[axis] for axis in axes), scalar(match[C])
+    if x.dtype.kind != "f" or not axes or not isinstance(count, int) or count == 0:
+        return None
+    if number != (count if match.node.op == "Div" else float(x.dtype.type(1 / count))):
+        return None
+    return match.add("ReduceMean", x, list(axes), keepdims=int(match[TOTAL].rank == x.rank))
+
+
+CLEANUP = (
+    join_reshapes,
+    join_transposes,
+    drop_unchanged_type,
+    drop_empty_pieces,
+    drop_whole_slice,
+    drop_empty_pad,
+    drop_times_one,
+    multiply_small_power,
+    skip_exact_cast,
+    keep_reduced_axes,
+    sum_over_count,
+)

@@ -1,0 +1,182 @@
+"""Folding constant arithmetic and padding into the Conv, ConvTranspose or MatMul beside it."""
+
+import numpy as np
+
+from bevel.dims import Expr
+from bevel.graph import Array, Node, Value, present
+from bevel.ops import movement, window
+from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite, scalar
+
+X, W, BIAS, C = Pattern(), Constant(), Constant(), Constant()
+
+
+def _along(array: Array, value: Value, axis: int) -> Array | None:
+    """A constant that meets `value` by broadcasting, as a vector, if it varies on `axis` alone."""
+    size = value.shape[axis]
+    if array.ndim > value.rank or isinstance(size, Expr) or array.dtype.kind != "f":
+        return None
+    length = ((1,) * (value.rank - array.ndim) + array.shape)[axis]
+    if array.size != length or length not in (1, size):
+        return None
+    return np.broadcast_to(array.reshape(-1), size)
+
+
+def _factor(match: Match, op: str, value: Value, axis: int) -> Array | None:
+    """What multiplying or dividing by C does to each channel. Infinities would turn into NaN."""
+    vector = _along(match.array(C), value, axis)
+    with np.errstate(all="ignore"):
+        factor = vector if vector is None or op == "Mul" else 1 / vector
+    return factor if factor is not None and np.all(np.abs(factor) < 1e18) else None
+
+
+def _scaled_filters(conv: Node, weights: Array, factor: Array, axis: int) -> Array:
+    """Scales the channels that the weights list on axis 0, or on axis 1 for each group."""
+    groups = conv.attributes.get("group", 1)
+    grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+    factor = factor.reshape((groups, -1, 1, 1) if axis == 0 else (groups, 1, -1, 1))
+    scaled: Array = (grouped * factor).reshape(weights.shape)
+    return scaled
+
+
+CONV = Op(["Conv", "ConvTranspose"], X, W)
+
+
+@rewrite(CONV * C | CONV / C)
+def scale_after_conv(match: Match) -> Value | None:
+    conv = match.producer(CONV)
+    factor, bias = _factor(match, match.node.op, conv.output, 1), conv.input(2)
+    if factor is None or match[W].size == 0 or (bias is not None and bias.constant is None):
+        return None
+    weights = _scaled_filters(conv, match.array(W), factor, 0 if conv.op == "Conv" else 1)
+    return match.copy(conv, match[X], weights, bias and bias.contents * factor).output
+
+
+@rewrite(CONV + C | CONV - C)
+def shift_after_conv(match: Match) -> Value | None:
+    conv = match.producer(CONV)
+    shift, bias = _along(match.array(C), conv.output, 1), conv.input(2)
+    if shift is None or (bias is not None and bias.constant is None):
+        return None
+    shift = shift if match.node.op == "Add" else -shift
+    return match.copy(conv, match[X], match[W], shift + (bias.contents if bias else 0)).output
+
+
+SCALED = X * C | X / C
+
+
+@rewrite(Op(["Conv", "ConvTranspose"], SCALED, W))
+def scale_before_conv(match: Match) -> Value | None:
+    """Padding does not stand in the way, since a scaled zero is zero."""
+    conv, x = match.node, match[X]
+    factor = _factor(match, match.producer(SCALED).op, match[SCALED], 1)
+    if factor is None or match[W].size == 0 or x.shape != match[SCALED].shape:
+        return None
+    weights = _scaled_filters(conv, match.array(W), factor, 1 if conv.op == "Conv" else 0)
+    return match.copy(conv, x, weights, conv.input(2)).output
+
+
+PADDED = Op("Pad", X)
+
+
+@rewrite(Op("Conv", PADDED), shared=True)
+def pad_before_conv(match: Match) -> Value | None:
+    conv, pad = match.node, match.producer(PADDED)
+    filler = scalar(pad.input(2)) if pad.input(2) else pad.attributes.get("value", 0)
+    if pad.attributes.get("mode", "constant") != "constant" or filler != 0:
+        return None
+    (before, after), own = movement.pad_amounts(pad), window.window(conv)
+    added, existing = (*before[2:], *after[2:]), (*own.pads_before, *own.pads_after)
+    if any(amount != 0 for amount in (*before[:2], *after[:2])):
+        return None
+    if any(isinstance(amount, Expr) or amount < 0 for amount in (*added, *existing)):
+        return None
+    pads = tuple(a + b for a, b in zip(added, existing, strict=True))
+    return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
+
+
+PRODUCT = Op("MatMul", X, W)
+BIASED = PRODUCT + BIAS
+LINEAR = BIASED | PRODUCT
+
+
+@rewrite(LINEAR * C | LINEAR / C)
+def scale_after_matmul(match: Match) -> Value | None:
+    factor = _factor(match, match.node.op, match[PRODUCT], -1)
+    if factor is None or match[W].rank < 2:
+        return None
+    y = match.copy(match.producer(PRODUCT), match[X], match.array(W) * factor).output
+    return match.add("Add", y, match.array(BIAS) * factor) if BIASED in match else y
+
+
+@rewrite(BIASED + C | LINEAR - C)
+def shift_after_matmul(match: Match) -> Value | None:
+    y = match[PRODUCT]
+    shift = _along(match.array(C), y, -1)
+    if shift is None:
+        return None
+    shift = shift if match.node.op == "Add" else -shift
+    return match.add("Add", y, match.array(BIAS) + shift if BIASED in match else shift)
+
+
+ROWS = Pattern()
+FLAT_PRODUCT = Op("MatMul", Op(RESHAPES, ROWS), W)
+
+
+@rewrite(Op(RESHAPES, FLAT_PRODUCT + BIAS | FLAT_PRODUCT), shared=True)
+def matmul_without_flattening(match: Match) -> Value | None:
+    """A Gemm needs Reshapes round it, and the second would keep an activation from joining it."""
+    rows, product, result = match[ROWS], match[FLAT_PRODUCT], match.node.output
+    bias = match[BIAS] if BIAS in match else None
+    if match[W].rank != 2 or rows.rank < 2 or (bias and bias.shape != product.shape[-1:]):
+        return None
+    if not (product.sole_reader and present(match.node.inputs)[0].sole_reader):
+        return None
+    if (rows.shape[-1], result.shape[-1:]) != (match[W].shape[0], match[W].shape[1:]):
+        return None
+    if rows.shape[:-1] != result.shape[:-1]:
+        return None
+    y = match.copy(match.producer(FLAT_PRODUCT), rows, match[W]).output
+    return match.add("Add", y, bias) if bias else y
+
+
+FOLD_INTO_WEIGHTS = (
+    scale_after_conv,
+    shift_after_conv,
+    scale_before_conv,
+    pad_before_conv,
+    scale_after_matmul,
+    shift_after_matmul,
+    matmul_without_flattening,
+)
+
+
+def _projection(node: Node, x: Value) -> tuple[Array, Array | None, Value] | None:
+    """The weights, bias and result of a node that multiplies `x` by a constant matrix."""
+    weights = node.input(1) if node.op == "MatMul" and node.input(0) is x else None
+    if weights is None or weights.constant is None or weights.rank != 2:
+        return None
+    reader = node.output.sole_reader
+    for found in BIASED.bind(reader.output, {}) if reader else ():
+        if (bias := _along(found[BIAS].contents, node.output, -1)) is not None:
+            return weights.constant, bias, found[BIASED]
+    return weights.constant, None, node.output
+
+
+@rewrite(PRODUCT)
+def join_projections(match: Match) -> list[Value] | None:
+    """Q, K and V, or gate and up, as one wider MatMul that reads its input once."""
+    x = match[X]
+    if x.dtype.kind != "f" or _projection(match.node, x) is None:
+        return None
+    parts = [part for node in x.readers if (part := _projection(node, x))]
+    if len(parts) < 2:
+        return None
+    y = match.add("MatMul", x, np.concatenate([weights for weights, _, _ in parts], axis=1))
+    if any(bias is not None for _, bias, _ in parts):
+        biases = [np.zeros(w.shape[1], w.dtype) if bias is None else bias for w, bias, _ in parts]
+        y = match.add("Add", y, np.concatenate(biases))
+    widths = [weights.shape[1] for weights, _, _ in parts]
+    split = match.add_node("Split", y, widths, axis=y.rank - 1, outputs=len(parts))
+    for (_, _, old), piece in zip(parts, present(split.outputs), strict=True):
+        match.replace(old, piece)
+    return []

@@ -1,0 +1,55 @@
+"""Lowering: each of ONNX's operators, in every opset, in terms of the few that backends have."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+
+from bevel.graph import Node, present
+from bevel.ops.registry import UNINFERRED
+from bevel.passes.lower.functions import inline_function
+from bevel.passes.lower.half import in_float32
+from bevel.passes.lower.registry import LOWERINGS
+from bevel.passes.rewrite import Patch, Replacement
+
+# Importing a family registers its lowerings.
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+
+def lower_node(node: Node) -> list[Node] | None:
+    """Replaces a node by simpler ones and gives those in order, or None if the node stays.
+
+    The node's output values remain, with new producers. The new nodes may need inferring, folding
+    and lowering in their turn.
+    """
+    for step in (in_float32, _by_lowering, inline_function):
+        made = _attempt(node, step)
+        if made is not None:
+            return made
+    return None
+
+
+def _by_lowering(patch: Patch) -> Replacement:
+    node = patch.node
+    if node.op not in LOWERINGS or not all(v.type.is_complete for v in present(node.inputs)):
+        return None
+    result: Replacement = LOWERINGS[node.op](node, patch, *node.operands)
+    return result
+
+
+def _attempt(node: Node, step: Callable[[Patch], Replacement]) -> list[Node] | None:
+    patch, result = Patch(node), None
+    try:
+        with suppress(*UNINFERRED):
+            result = step(patch)
+    finally:
+        if result is None:
+            patch.discard()
+    if result is None:
+        return None
+    patch.replace_outputs(result)
+    for old, new in patch.replaced.items():
+        if new.type.is_complete:
+            old.type = new.type
+    return patch.commit(sweep=False)

@@ -1,0 +1,92 @@
+"""Operators that choose by position, as comparisons with a Range."""
+
+import numpy as np
+
+from bevel.graph import Node, Shape, Value
+from bevel.ops import protos
+from bevel.passes.lower.registry import lowering
+from bevel.passes.rewrite import Patch, Replacement
+
+
+def positions(patch: Patch, shape: Shape, axis: int) -> Value:
+    """0, 1, 2 and so on along one axis, ready to broadcast to `shape`."""
+    indices = patch.add("Range", patch.dims(0), patch.dims(shape[axis]), patch.dims(1))
+    return _along(patch, indices, len(shape), axis)
+
+
+def _along(patch: Patch, vector: Value, rank: int, axis: int) -> Value:
+    return patch.reshape(vector, (vector.size,) + (1,) * (rank - 1 - axis % rank))
+
+
+def _diagonals(patch: Patch, shape: Shape) -> Value:
+    """How far above the main diagonal each place of a matrix is."""
+    return patch.add("Sub", positions(patch, shape, -1), positions(patch, shape, -2))
+
+
+@lowering("Trilu")
+def trilu(patch: Patch, x: Value, k: Value | None = None, *, upper: int = 1) -> Value | None:
+    if x.dtype == object:
+        return None
+    edge = 0 if k is None else patch.reshape(k, ())
+    keep = patch.add("GreaterOrEqual" if upper else "LessOrEqual", _diagonals(patch, x.shape), edge)
+    if x.dtype == np.bool_:
+        return patch.add("And", keep, x)
+    return patch.add("Where", keep, x, np.zeros((), x.dtype))
+
+
+@lowering("EyeLike")
+def eye_like(patch: Patch, x: Value, *, k: int = 0, dtype: int | None = None) -> Value:
+    ones = patch.add("Equal", _diagonals(patch, x.shape), k)
+    return patch.cast(ones, x.dtype if dtype is None else protos.dtype_from_code(dtype))
+
+
+@lowering("OneHot")
+def one_hot(
+    patch: Patch, indices: Value, depth: Value, values: Value, *, node: Node, axis: int = -1
+) -> Value:
+    shape = node.output.shape
+    axis %= len(shape)
+    column = patch.reshape(patch.cast(indices, np.int64), (*shape[:axis], 1, *shape[axis + 1 :]))
+    wrapped = patch.add("Add", column, patch.dims(shape[axis]))
+    column = patch.add("Where", patch.add("Less", column, 0), wrapped, column)
+    off, on = (patch.add("Gather", values, patch.dims(index)) for index in (0, 1))
+    return patch.add("Where", patch.add("Equal", column, positions(patch, shape, axis)), on, off)
+
+
+@lowering("ReverseSequence")
+def reverse_sequence(
+    patch: Patch, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    time, ends = positions(patch, x.shape, time_axis), _along(patch, lengths, x.rank, batch_axis)
+    mirrored = patch.add("Sub", patch.add("Sub", ends, 1), time)
+    indices = patch.add("Where", patch.add("Less", time, ends), mirrored, time)
+    return patch.add("GatherElements", x, patch.add("Expand", indices, x.shape), axis=time_axis)
+
+
+@lowering("TensorScatter")
+def tensor_scatter(
+    patch: Patch,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    indices = positions(patch, update.shape, axis)
+    if starts is not None:
+        indices = patch.add("Add", indices, _along(patch, starts, update.rank, 0))
+    if mode == "circular":
+        indices = patch.add("Mod", indices, patch.dims(cache.shape[axis]))
+    indices = patch.add("Expand", indices, update.shape)
+    return patch.add("ScatterElements", cache, indices, update, axis=axis)
+
+
+@lowering("Scatter")
+def scatter(patch: Patch, x: Value, indices: Value, updates: Value, *, axis: int = 0) -> Value:
+    return patch.add("ScatterElements", x, indices, updates, axis=axis)
+
+
+@lowering("TopK")
+def top_k(patch: Patch, x: Value, *_: Value, k: int | None = None, axis: int = -1) -> Replacement:
+    return None if k is None else patch.add_node("TopK", x, [k], axis=axis, outputs=2).outputs

@@ -1,0 +1,165 @@
+"""Every normalization as LayerNormalization or RMSNormalization of the last axis, or as plain
+arithmetic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bevel.dims import Expr, Facts, equal, product
+from bevel.graph import Node, Value, present
+from bevel.passes.lower.registry import lowering
+from bevel.passes.rewrite import Patch, Replacement
+
+
+def normalize(patch: Patch, op: str, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    """`op`, unscaled, over any axes. They are moved to the end and joined, and then put back."""
+    order = [axis for axis in range(x.rank) if axis not in axes] + sorted(axes)
+    moved = patch.transpose(x, order)
+    outer, width = moved.shape[: x.rank - len(axes)], product(x.shape[axis] for axis in axes)
+    if isinstance(width, Expr):
+        ones = patch.add("Expand", np.ones((), x.dtype), [width])
+    else:
+        ones = patch.constant(np.broadcast_to(np.ones((), x.dtype), width))
+    rows = patch.add(op, patch.reshape(moved, (*outer, width)), ones, axis=-1, epsilon=epsilon)
+    return patch.transpose(patch.reshape(rows, moved.shape), np.argsort(order))
+
+
+def _per_channel(patch: Patch, vector: Value, x: Value) -> Value:
+    return patch.reshape(
+        patch.cast(vector, x.dtype), (*vector.shape, *[1] * (x.rank - 1 - vector.rank))
+    )
+
+
+def _scaled(patch: Patch, x: Value, scale: Value, bias: Value) -> Value:
+    scaled = patch.add("Mul", x, _per_channel(patch, scale, x))
+    return patch.add("Add", scaled, _per_channel(patch, bias, x))
+
+
+def _moments(patch: Patch, x: Value, axes: Sequence[int], keepdims: int) -> tuple[Value, Value]:
+    mean = patch.add("ReduceMean", x, list(axes))
+    centred = patch.add("Sub", x, mean)
+    squares = patch.add("Mul", centred, centred)
+    variance = patch.add("ReduceMean", squares, list(axes), keepdims=keepdims)
+    return patch.reshape(mean, variance.shape), variance
+
+
+@lowering("LayerNormalization", "RMSNormalization")
+def layer_normalization(
+    patch: Patch,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> Replacement:
+    axes = range(axis % x.rank, x.rank)
+    shapes = [tuple(map(patch.graph.facts.resolve, v.shape)) for v in present([x, scale, bias])]
+    is_plain = all(shape == shapes[0][-1:] for shape in shapes[1:]) and scale.dtype == x.dtype
+    wants_statistics = bool(present(node.outputs[1:]))
+    if len(axes) == 1 and is_plain and not wants_statistics:
+        return None
+    y = patch.add(
+        "Mul", patch.cast(normalize(patch, node.op, x, axes, epsilon), scale.dtype), scale
+    )
+    y = y if bias is None else patch.add("Add", y, bias)
+    if not wants_statistics:
+        return y
+    mean, variance = _moments(patch, x, axes, keepdims=1)
+    inverse = patch.add("Reciprocal", patch.add("Sqrt", patch.add("Add", variance, epsilon)))
+    return [y, patch.cast(mean, np.float32), patch.cast(inverse, np.float32)]
+
+
+@lowering("BatchNormalization")
+def batch_normalization(
+    patch: Patch,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    node: Node,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Replacement:
+    if not training_mode and present(node.outputs[1:]):
+        return None
+    running = []
+    if training_mode:
+        stored = (mean, variance)
+        mean, variance = _moments(patch, x, [0, *range(2, x.rank)], keepdims=0)
+        for old, new in zip(stored, (mean, variance), strict=True):
+            step = patch.add("Mul", patch.cast(new, old.dtype), 1 - momentum)
+            running.append(patch.add("Add", patch.add("Mul", old, momentum), step))
+    scale, bias, mean, variance = (patch.cast(v, x.dtype) for v in (scale, bias, mean, variance))
+    factor = patch.add("Div", scale, patch.add("Sqrt", patch.add("Add", variance, epsilon)))
+    shift = patch.add("Sub", bias, patch.add("Mul", mean, factor))
+    return [_scaled(patch, x, factor, shift), *running]
+
+
+@lowering("InstanceNormalization")
+def instance_normalization(
+    patch: Patch, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    normal = normalize(patch, "LayerNormalization", x, range(2, x.rank), epsilon)
+    return _scaled(patch, normal, scale, bias)
+
+
+@lowering("GroupNormalization")
+def group_normalization(
+    patch: Patch,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    node: Node,
+    facts: Facts,
+    num_groups: int,
+    epsilon: float = 1e-5,
+) -> Value:
+    batch, channels, *space = x.shape
+    facts.require(
+        equal(channels % num_groups, 0), "{} channels are not {} groups", channels, num_groups
+    )
+    groups = patch.reshape(x, (batch, num_groups, channels // num_groups * product(space)))
+    normal = normalize(patch, "LayerNormalization", groups, [2], epsilon)
+    if node.version < 21:  # Scale and bias were for each group then.
+        return patch.reshape(_scaled(patch, normal, scale, bias), x.shape)
+    return _scaled(patch, patch.reshape(normal, x.shape), scale, bias)
+
+
+@lowering("MeanVarianceNormalization")
+def mean_variance_normalization(
+    patch: Patch, x: Value, *, axes: Sequence[int] = (0, 2, 3)
+) -> Value:
+    mean, variance = _moments(patch, x, axes, keepdims=1)
+    deviation = patch.add("Add", patch.add("Sqrt", variance), 1e-9)
+    return patch.add("Div", patch.add("Sub", x, mean), deviation)
+
+
+@lowering("LpNormalization")
+def lp_normalization(patch: Patch, x: Value, *, axis: int = -1, p: int = 2) -> Value | None:
+    if p not in (1, 2):
+        return None
+    norm = patch.add(f"ReduceL{p}", x, [axis])
+    return patch.add("Where", patch.add("Equal", norm, 0), 0, patch.add("Div", x, norm))
+
+
+@lowering("LRN")
+def local_response_normalization(
+    patch: Patch, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    batch, channels, *space = x.shape
+    squares = patch.reshape(patch.add("Mul", x, x), (batch, 1, channels, product(space)))
+    mean = patch.add(
+        "AveragePool",
+        squares,
+        kernel_shape=(size, 1),
+        pads=((size - 1) // 2, 0, size // 2, 0),
+        count_include_pad=1,
+    )
+    base = patch.add("Add", patch.add("Mul", patch.reshape(mean, x.shape), alpha), bias)
+    return patch.add("Div", x, patch.add("Pow", base, beta))

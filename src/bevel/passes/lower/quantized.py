@@ -1,0 +1,146 @@
+"""Quantized operators in terms of QuantizeLinear, DequantizeLinear and the integer products.
+
+What stays is what `passes.quantized` can make integer: 8-bit operands and constant weights.
+"""
+
+import math
+
+import numpy as np
+
+from bevel.dims import Facts
+from bevel.graph import Node, Value
+from bevel.passes.lower.registry import lowering
+from bevel.passes.quantized.scaling import along, arithmetic, as_float, dequantized, quantized
+from bevel.passes.rewrite import Patch
+
+_BYTES = (np.int8, np.uint8)
+# This many products of two bytes add up exactly in float32.
+_EXACT_TERMS = 2**24 // 255**2
+
+
+@lowering("QuantizeLinear")
+def quantize(patch: Patch, x: Value, *_: Value, node: Node, block_size: int = 0) -> Value | None:
+    dtype = node.output.dtype
+    is_plain = dtype in _BYTES and x.dtype == np.float32 and not block_size
+    return None if is_plain or dtype.kind not in "iu" else quantized(patch)
+
+
+@lowering("DequantizeLinear")
+def dequantize(
+    patch: Patch, x: Value, scale: Value, *_: Value, node: Node, block_size: int = 0
+) -> Value | None:
+    is_plain = x.dtype in _BYTES and scale.dtype == node.output.dtype == np.float32
+    return None if is_plain and not block_size else dequantized(patch)
+
+
+@lowering("DynamicQuantizeLinear")
+def quantize_dynamically(patch: Patch, x: Value) -> list[Value]:
+    """The range always holds zero. If it holds nothing else, the scale is 1."""
+    low = patch.add("Min", patch.add("ReduceMin", x, keepdims=0), 0.0)
+    high = patch.add("Max", patch.add("ReduceMax", x, keepdims=0), 0.0)
+    step = patch.add("Div", patch.add("Sub", high, low), 255.0)
+    scale = patch.add("Where", patch.add("Equal", high, low), np.float32(1), step)
+    offset = patch.add("Clip", patch.add("Div", patch.add("Neg", low), scale), 0.0, 255.0)
+    zero_point = patch.cast(patch.add("Round", offset), np.uint8)
+    return [patch.add("QuantizeLinear", x, scale, zero_point), scale, zero_point]
+
+
+def _shaped(patch: Patch, parameter: Value, x: Value, axis: int) -> Value:
+    return parameter if parameter.rank > 1 else along(patch, parameter, axis, x.rank)
+
+
+def _centred(patch: Patch, x: Value, zero_point: Value | None, axis: int) -> Value:
+    if zero_point is None:
+        return as_float(patch, x)
+    zero = as_float(patch, _shaped(patch, zero_point, x, axis))
+    return arithmetic(patch, "Sub", as_float(patch, x), zero)
+
+
+def _real(patch: Patch, x: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+    if scale.rank > 1 or zero_point.rank > 1:
+        return patch.add(
+            "Mul", _centred(patch, x, zero_point, axis), _shaped(patch, scale, x, axis)
+        )
+    if scale.size == zero_point.size == 1:
+        return patch.add("DequantizeLinear", x, scale, patch.reshape(zero_point, scale.shape))
+    scale, zero_point = (patch.add("Expand", v, [x.shape[axis]]) for v in (scale, zero_point))
+    return patch.add("DequantizeLinear", x, scale, zero_point, axis=axis)
+
+
+@lowering("QLinearMatMul")
+def quantized_matmul(patch: Patch, *operands: Value) -> Value | None:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    if y_zero.dtype not in _BYTES or y_scale.size != 1:
+        return None
+    left = _real(patch, a, a_scale, a_zero, max(a.rank - 2, 0))
+    right = _real(patch, b, b_scale, b_zero, b.rank - 1)
+    return patch.add("QuantizeLinear", patch.add("MatMul", left, right), y_scale, y_zero)
+
+
+@lowering("QLinearConv")
+def quantized_conv(patch: Patch, *operands: Value, node: Node) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
+    reals = [_real(patch, x, x_scale, x_zero, 1), _real(patch, w, w_scale, w_zero, 0)]
+    if bias := node.input(8):
+        scale = arithmetic(patch, "Mul", w_scale, patch.reshape(x_scale, ()))
+        reals.append(arithmetic(patch, "Mul", as_float(patch, bias), scale))
+    y = patch.add("Conv", *reals, **node.attributes)
+    return patch.add("QuantizeLinear", y, y_scale, y_zero)
+
+
+def _suits_kernel(w: Value, x_zero: Value | None, w_zero: Value | None) -> bool:
+    has_fixed_zero = w_zero is None or (w_zero.constant is not None and w_zero.rank < 2)
+    has_weights = w.constant is not None and w.size != 0
+    return has_weights and has_fixed_zero and (x_zero is None or x_zero.size == 1)
+
+
+def _in_exact_pieces(
+    patch: Patch, op: str, factors: list[tuple[Value, int]], width: int, **attributes: object
+) -> Value:
+    """A product of floats that hold integers, cut along each factor's axis to keep it exact."""
+    depth = patch.graph.facts.concrete(factors[1][0].shape[factors[1][1]])
+    total = None
+    for start in range(0, max(depth, 1), width):
+        pieces = [
+            x if depth <= width else patch.add("Slice", x, [start], [start + width], [axis])
+            for x, axis in factors
+        ]
+        part = patch.cast(patch.add(op, *pieces, **attributes), np.int32)
+        total = part if total is None else patch.add("Add", total, part)
+    assert total is not None
+    return total
+
+
+@lowering("MatMulInteger")
+def matmul_integer(
+    patch: Patch, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value | None:
+    if _suits_kernel(b, a_zero, b_zero) and a.rank >= 2 and b.rank == 2:
+        return None
+    left = _centred(patch, a, a_zero, max(a.rank - 2, 0))
+    right = _centred(patch, b, b_zero, b.rank - 1)
+    return _in_exact_pieces(
+        patch, "MatMul", [(left, -1), (right, max(b.rank - 2, 0))], _EXACT_TERMS
+    )
+
+
+@lowering("ConvInteger")
+def conv_integer(
+    patch: Patch,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    node: Node,
+    facts: Facts,
+    group: int = 1,
+) -> Value | None:
+    if _suits_kernel(w, x_zero, w_zero):
+        return None
+    depth, *kernel = map(facts.concrete, w.shape[1:])
+    width = _EXACT_TERMS // math.prod(kernel)
+    if width == 0 or (group > 1 and depth > width):
+        return None
+    factors = [(_centred(patch, x, x_zero, 1), 1), (_centred(patch, w, w_zero, 0), 1)]
+    return _in_exact_pieces(patch, "Conv", factors, width, **node.attributes)

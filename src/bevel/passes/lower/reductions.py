@@ -1,0 +1,92 @@
+"""Reductions, global pools and Softmax, in terms of the five plain reductions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bevel.dims import maximum, product
+from bevel.graph import Node, Value
+from bevel.ops import reductions, window
+from bevel.passes.lower.indexing import positions
+from bevel.passes.lower.registry import lowering
+from bevel.passes.rewrite import Patch
+
+
+def _reduce(patch: Patch, op: str, x: Value, axes: Sequence[int], keepdims: int = 1) -> Value:
+    """No axes means no reduction here, where to ONNX it means all of them."""
+    return patch.add(op, x, list(axes), keepdims=keepdims) if axes else x
+
+
+@lowering("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+def over_no_axes(patch: Patch, x: Value, *_: Value | None, node: Node) -> Value | None:
+    return None if reductions.reduced_axes(node) else x
+
+
+@lowering("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+def sum_between(patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: int = 1) -> Value:
+    last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(node.op)
+    terms = patch.cast(x, np.float64) if last and x.dtype.kind in "iu" else x
+    if node.op == "ReduceL1":
+        terms = patch.add("Abs", terms)
+    elif node.op != "ReduceLogSum":
+        terms = patch.add("Mul", terms, terms)
+    total = _reduce(patch, "ReduceSum", terms, reductions.reduced_axes(node), keepdims)
+    return patch.cast(patch.add(last, total), x.dtype) if last else total
+
+
+@lowering("ReduceLogSumExp")
+def log_sum_exp(
+    patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: int = 1
+) -> Value | None:
+    """Subtracts the maximum, where that is finite, so that exp cannot overflow."""
+    if x.dtype.kind != "f":
+        return None
+    axes = reductions.reduced_axes(node)
+    top = _reduce(patch, "ReduceMax", x, axes)
+    shift = patch.add("Where", patch.add("IsInf", top), 0, top)
+    powers = patch.add("Exp", patch.add("Sub", x, shift))
+    total = _reduce(patch, "ReduceSum", powers, axes, keepdims)
+    return patch.add("Add", patch.add("Log", total), patch.reshape(shift, total.shape))
+
+
+@lowering("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(patch: Patch, x: Value, *, node: Node) -> Value:
+    op = "ReduceMax" if node.op == "GlobalMaxPool" else "ReduceMean"
+    return _reduce(patch, op, x, range(2, x.rank))
+
+
+@lowering("GlobalLpPool")
+def global_lp_pool(patch: Patch, x: Value, *, p: float = 2) -> Value:
+    powers = patch.add("Pow", patch.add("Abs", x), p)
+    return patch.add("Pow", _reduce(patch, "ReduceSum", powers, range(2, x.rank)), 1 / p)
+
+
+@lowering("LpPool")
+def lp_pool(patch: Patch, x: Value, *, node: Node, p: float = 2) -> Value:
+    """Pads first, so that every window is whole and its sum is its mean times one number."""
+    kernel, strides, dilations, before, _ = window.window(node)
+    after = [
+        maximum(0, (count - 1) * stride + (taps - 1) * dilation + 1 - size - start)
+        for count, size, taps, stride, dilation, start in zip(
+            node.output.shape[2:], x.shape[2:], kernel, strides, dilations, before, strict=True
+        )
+    ]
+    powers = patch.add("Pow", patch.add("Abs", x), p)
+    padded = patch.add("Pad", powers, [0, 0, *before, 0, 0, *after])
+    mean = patch.add(
+        "AveragePool", padded, kernel_shape=kernel, strides=strides, dilations=dilations
+    )
+    return patch.add("Pow", patch.add("Mul", mean, product(kernel)), 1 / p)
+
+
+@lowering("Softmax", "LogSoftmax", "Hardmax")
+def along_one_axis(patch: Patch, x: Value, *, node: Node, axis: int | None = None) -> Value | None:
+    if node.version < 13:  # Then they took all the axes from `axis` on as one.
+        axis = 1 if axis is None else axis
+        rows = patch.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
+        return patch.reshape(patch.add(node.op, rows, axis=-1), x.shape)
+    if node.op != "Hardmax":
+        return None
+    axis = (-1 if axis is None else axis) % x.rank
+    first = patch.add("ArgMax", x, axis=axis)
+    return patch.cast(patch.add("Equal", first, positions(patch, x.shape, axis)), x.dtype)
