@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bevel.dims import Facts, symbols_of
-from bevel.graph import Graph, Node, TensorType, Value, extract, present
+from bevel.graph import Graph, Node, TensorType, Value, extract, present, scopes, walk
 from bevel.ops.registry import Known
 
 SHAPE_FUSION = "bevel.ShapeFusion"
@@ -66,9 +66,10 @@ def forget_inference(graph: Graph) -> None:
 
 
 def outer_symbols(graph: Graph) -> frozenset[str]:
-    """The symbols in the types of a graph's inputs, and in what its ShapeFusion nodes give."""
-    known = [k for node in graph if node.op == SHAPE_FUSION for k in node.attributes["results"]]
-    dims = [dim for value in graph.inputs for dim in value.type.shape or ()]
+    """The symbols in a graph's types and in what its ShapeFusion nodes give, bodies included."""
+    known = [k for n in walk(graph) if n.op == SHAPE_FUSION for k in n.attributes["results"]]
+    values = (value for _, body in scopes(graph) for value in body.values.values())
+    dims = [dim for value in values for dim in value.type.shape or ()]
     return symbols_of([*dims, *(element for k in known for element in k.contents.flat)])
 
 

@@ -151,7 +151,7 @@ class Program:
         self.context.report("inferring shapes")
         outer = {name: inherited.get(name) for name in self.inherited}
         done = specialize(copy_graph(self.graph), self.context.placer, specs, outer, choices)
-        signature = done.signature
+        signature = done.inputs.signature
         variant = next((v for v in self.variants if v.signature.same_as(signature)), None)
         if variant is None:
             variant = build_variant(done, self.context)
