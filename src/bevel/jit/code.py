@@ -90,5 +90,5 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     linker = llvm.create_lljit_compiler()
-    linker.detach()
+    linker._owned = True  # Keeps llvmlite from disposing of it at exit.
     return linker

@@ -1,0 +1,33 @@
+"""Which nodes the cpu backend takes, and turning a partition of them into commands."""
+
+from bevel.backends.cpu import int8  # noqa: F401  (registers its operators)
+from bevel.backends.cpu.assemble import assemble
+from bevel.backends.cpu.kernels.copying import deliver
+from bevel.backends.cpu.registry import declines
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.protocol import Compiled, Memory, Options
+from bevel.graph import Graph, Node
+from bevel.jit.target import Target, host_target
+from bevel.passes.fuse import fuse
+
+
+class CpuBackend:
+    name = "cpu"
+    memory: Memory | None = None
+    lowered = True
+
+    def __init__(self, options: Options, target: Target | None = None) -> None:
+        self.options = options
+        self.target = target or host_target()
+
+    def declines(self, node: Node) -> str | None:
+        return declines(node)
+
+    def compile(self, partition: Graph) -> Compiled:
+        fuse(partition)
+        schedule = Schedule(self.target, self.options)
+        results = schedule.add_graph(partition, [schedule.port(v) for v in partition.inputs])
+        for value, tensor in zip(partition.outputs, results, strict=True):
+            with schedule.writing([value.producer] if value.producer else []):
+                deliver(schedule, tensor, schedule.port(value))
+        return assemble(schedule)

@@ -1,0 +1,140 @@
+"""Copying between views, and getting a tensor into the layout that a kernel needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bevel.backends.cpu.kernels.walk import Plane, Walk
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.dims import Dim, Expr
+from bevel.jit.across import transpose
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk
+from bevel.jit.values import BOOL, Vec, at_most
+
+_TRANSPOSED_BLOCK = 64
+
+
+def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
+    """`source` broadcasts to `target`. They must not overlap."""
+    tensors = [target.as_bits(), source.broadcast_to(target.shape).as_bits()]
+    walk = Walk.over(tensors, target.order)
+    ordered = [tensor.permute(target.order) for tensor in tensors]
+    sizes, strides = coalesce(ordered[0].shape, [tensor.strides for tensor in ordered])
+    if target.dtype.itemsize == 4 and 1 in strides[1][:-1] and strides[0][-1] == 1:
+        across = strides[1].index(1)
+        axes = [a for a in range(len(sizes) - 1) if a != across] + [across, len(sizes) - 1]
+        if min(typical(sizes[across]), typical(sizes[-1])) >= s.target.lanes // 2:
+            sizes, *strides = ([dims[a] for a in axes] for dims in (sizes, *strides))
+            walk = Walk.of(tensors, sizes, strides, _TRANSPOSED_BLOCK, _TRANSPOSED_BLOCK)
+            s.launch(_transposing_copy, walk, items=walk.items, cost=walk.block_size)
+            return
+    s.launch(_copy, walk, items=walk.items, cost=walk.block_size // 2)
+
+
+def fill(s: Schedule, target: Tensor, number: float = 0) -> None:
+    copy(s, Tensor.of(np.array(number, target.dtype)), target)
+
+
+def laid_out(s: Schedule, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    """The tensor, dense with its axes in `order`. A constant is rearranged now."""
+    if x.is_dense(order):
+        return x
+    order = range(x.rank) if order is None else order
+    if (array := x.permute(order).array) is not None and 0 not in x.strides:
+        return Tensor.of(np.ascontiguousarray(array)).unpermute(order)
+    result = s.allocate(x.dtype, x.shape, order)
+    copy(s, x, result)
+    return result
+
+
+def with_unit_axis(s: Schedule, x: Tensor, axis: int) -> Tensor:
+    """The tensor with neighbours along `axis` next to each other in memory."""
+    axis %= x.rank
+    return x if x.is_unit(axis) else laid_out(s, x, [*(a for a in x.order if a != axis), axis])
+
+
+def reshaped(s: Schedule, x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """A view if the strides allow it, and else a copy."""
+    result = x.reshape(shape) or laid_out(s, x).reshape(shape)
+    assert result is not None
+    return result
+
+
+def padded(
+    s: Schedule,
+    x: Tensor,
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+    number: float = 0,
+    order: Sequence[int] | None = None,
+) -> Tensor:
+    """The tensor with margins of `number` round it, in `order` or else in its own."""
+    if all(amount == 0 for amount in (*before, *after)):
+        return x
+    margins = list(zip(before, after, strict=True))
+    if x.array is not None and not any(isinstance(n, Expr) for n in (*before, *after)):
+        widths = [(typical(low), typical(high)) for low, high in margins]
+        return Tensor.of(np.pad(x.array, widths, constant_values=number))
+    order = x.order if order is None else order
+    shape = [low + size + high for size, (low, high) in zip(x.shape, margins, strict=True)]
+    inner = result = s.allocate(x.dtype, shape, order)
+    for axis in order:
+        low, high = margins[axis]
+        fill(s, inner.slice(axis, 0, low), number)
+        fill(s, inner.slice(axis, low + x.shape[axis], high), number)
+        inner = inner.slice(axis, low, x.shape[axis])
+    copy(s, x, inner)
+    return result
+
+
+def deliver(s: Schedule, x: Tensor, port: Tensor) -> None:
+    """Has the kernels that make `x` write into the caller's array if they can, and else copies."""
+    storage = x.storage
+    whole = x.is_dense() and x.offset == 0 and storage.size == port.storage.size
+    if whole and storage.slot is None and not storage.steady:
+        storage.slot = port.storage.slot
+    else:
+        copy(s, replace(x, shape=port.shape), port)
+
+
+def _copy(k: Command, walk: Walk) -> None:
+    for (target, source), rows, columns in walk.blocks(k):
+        lanes = k.lanes * 4 // target.first.dtype.itemsize
+        for row in k.range(rows):
+            if target.step is not None or isinstance(source.step, Vec):
+                for column in k.range(columns):
+                    target.at(row, column).first[0] = source.at(row, column).first[0]
+            elif target.first.dtype.itemsize >= 4:
+                for chunk in k.chunks(columns, lanes):
+                    chunk.store(target.row(row), source.load(row, chunk))
+            else:
+                # Few targets can mask lanes this narrow.
+                for width, start in ((lanes, 0), (1, columns & -lanes)):
+                    for column in k.range(start, columns & -width, width):
+                        chunk = Chunk(column, width)
+                        chunk.store(target.row(row), source.load(row, chunk))
+
+
+def _transposing_copy(k: Command, walk: Walk) -> None:
+    for (target, source), rows, columns in walk.blocks(k):
+        k.call(transpose_plane, Plane(source.first, source.step), target, columns, rows)
+
+
+def transpose_plane(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Vec) -> None:
+    """`target[j][i] = source[i][j]`, a square of vectors at a time."""
+    for down in k.chunks(rows):
+        for across in k.chunks(columns):
+            lines = [down.start + i for i in range(k.lanes)]
+            if down.mask is not None:
+                lines = [at_most(line, rows - 1) for line in lines]
+            for j, vector in enumerate(transpose([source.load(line, across) for line in lines])):
+                with k.when(
+                    across.start + j < columns
+                    if across.mask is not None
+                    else k.constant(True, BOOL)
+                ):
+                    down.store(target.row(across.start + j), vector)

@@ -1,0 +1,128 @@
+"""Chains of element-wise operators, each as one pass over memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bevel.backends.cpu.kernels.functions import FUNCTIONS, apply_step
+from bevel.backends.cpu.kernels.walk import Plane, Walk
+from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, typical
+from bevel.dims import product
+from bevel.graph import Node, present
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.values import F32, Vec
+from bevel.ops.fused import ELEMENTWISE, Formula, Step
+
+_NUMBER = Step("Number", (), F32)
+
+
+class Recipe(NamedTuple):
+    """A formula whose float constants are passed at run time, so that layers share its kernel."""
+
+    formula: Formula
+    numbers: tuple[float, ...]
+
+    @staticmethod
+    def of(formula: Formula, operands: int) -> "Recipe":
+        exponents = {step.args[1] for step in formula.steps if step.op == "Pow"}
+        steps, numbers = [], []
+        for index, step in enumerate(formula.steps, operands):
+            if step.op == "Constant" and step.dtype == F32 and index not in exponents:
+                numbers.append(float(dict(step.attributes)["value"]))
+                step = _NUMBER
+            steps.append(step)
+        return Recipe(Formula(tuple(steps)), tuple(numbers))
+
+    @property
+    def cycles(self) -> int:
+        """For one vector."""
+        return 2 + sum(FUNCTIONS[s.op].cycles for s in self.formula.steps if s.op in FUNCTIONS)
+
+
+def _declines(node: Node) -> str | None:
+    found, dtype = FUNCTIONS.get(node.op), present(node.inputs)[0].dtype
+    if found is None:
+        return "it has no kernel for this operator"
+    if node.op == "Cast" and node.output.dtype not in found.dtypes:
+        dtype = node.output.dtype
+    return None if dtype in found.dtypes else f"its kernel does not take {dtype}"
+
+
+@emitter(*ELEMENTWISE, check=_declines)
+def _unfused(s: Schedule, *_: Tensor | None, node: Node) -> Tensor:
+    raise AssertionError(f"fusion has left {node} outside a chain")
+
+
+@emitter("bevel.Elementwise")
+def elementwise(s: Schedule, *operands: Tensor, formula: Formula, node: Node) -> Tensor:
+    spread = [operand.broadcast_to(node.output.shape) for operand in operands]
+    result = s.allocate(node.output.dtype, node.output.shape, leading_order(spread))
+    compute(s, formula, spread, result)
+    return result
+
+
+def leading_order(tensors: Sequence[Tensor]) -> tuple[int, ...] | None:
+    """The order of the tensor with most to read. Among equals, one that a kernel has chosen."""
+
+    def weight(x: Tensor) -> tuple[int, bool, bool]:
+        read = product(n for n, stride in zip(x.shape, x.strides, strict=True) if stride != 0)
+        return typical(read), not x.storage.steady, x.order != tuple(range(x.rank))
+
+    return max(tensors, key=weight).order if tensors else None
+
+
+def compute(s: Schedule, formula: Formula, operands: Sequence[Tensor], result: Tensor) -> None:
+    """`result` is dense along its innermost axis. It may be one of the operands."""
+    walk = Walk.over([result, *(x.broadcast_to(result.shape) for x in operands)], result.order)
+    assert walk.planes[0].step is None
+    recipe = Recipe.of(formula, len(operands))
+    s.launch(
+        _elementwise,
+        walk,
+        recipe.numbers,
+        items=walk.items,
+        cost=walk.block_size * recipe.cycles // s.target.lanes,
+        complaint="it divides an integer by zero",
+        formula=recipe.formula,
+    )
+
+
+def _elementwise(k: Command, walk: Walk, numbers: Sequence[Vec], *, formula: Formula) -> None:
+    for (result, *operands), rows, columns in walk.blocks(k):
+        map_plane(k, result, operands, numbers, rows, columns, formula=formula)
+
+
+def map_plane(
+    k: Kernel,
+    result: Plane,
+    operands: Sequence[Plane],
+    numbers: Sequence[Vec],
+    rows: Vec,
+    columns: Vec,
+    *,
+    formula: Formula,
+) -> None:
+    spread = [number.splat(k.lanes) for number in numbers]
+    for row in k.range(rows):
+        for chunk in k.chunks(columns):
+            values = [operand.load(row, chunk) for operand in operands]
+            chunk.store(result.row(row), evaluate(k, formula, values, spread, chunk.mask))
+
+
+def evaluate(
+    k: Kernel, formula: Formula, operands: Sequence[Vec], numbers: Sequence[Vec], live: Vec | None
+) -> Vec:
+    """A recipe's formula on one vector of each operand and number."""
+    values, given = list(operands), iter(numbers)
+    for step in formula.steps:
+        attributes = dict(step.attributes)
+        if step == _NUMBER:
+            values.append(next(given))
+        elif step.op == "Constant":
+            values.append(k.vector(attributes["value"], step.dtype))
+        else:
+            args = [values[index] for index in step.args]
+            values.append(apply_step(k, step.op, args, step.dtype, attributes, live))
+    return values[-1]

@@ -1,0 +1,150 @@
+"""Softmax and the normalizations: kernels that take one row at a time."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
+from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, coalesce
+from bevel.dims import product
+from bevel.graph import Node, present
+from bevel.jit.across import fold_lanes, sum_lanes
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.values import F32, Vec, at_least, fma, intrinsic
+from bevel.jit.vector_math import exp_negative, log
+
+_CHAINS = 4
+
+
+def reduce_row(
+    k: Kernel,
+    count: Vec,
+    start: float,
+    term: Callable[[Chunk], Vec],
+    combine: Callable[[Vec, Vec], Vec] = Vec.__add__,
+) -> Vec:
+    """Combines the terms of a row, in several chains so that none waits for the last."""
+    totals = [k.variable(k.vector(start)) for _ in range(_CHAINS)]
+    whole = count & -(_CHAINS * k.lanes)
+    for first in k.range(0, whole, _CHAINS * k.lanes):
+        for chain, total in enumerate(totals):
+            total.value = combine(total.value, term(Chunk(first + chain * k.lanes, k.lanes)))
+    a, b, c, d = (total.value for total in totals)
+    total = k.variable(combine(combine(a, b), combine(c, d)))
+    for chunk in k.chunks(count - whole):
+        rest = Chunk(chunk.start + whole, k.lanes, chunk.mask)
+        total.value = combine(total.value, rest.keep(term(rest), start))
+    return fold_lanes(total.value, combine)
+
+
+def row_maximum(k: Kernel, row: Pointer, count: Vec) -> Vec:
+    """Passes over NaN, which shows again when the row is read for its exponentials."""
+    return reduce_row(k, count, -math.inf, lambda chunk: chunk.load(row), at_least)
+
+
+def exponentials(k: Kernel, row: Pointer, out: Pointer, count: Vec, top: Vec) -> Vec:
+    """Writes exp(row - top), which cannot overflow, and gives their sum."""
+    total = k.variable(k.vector(0.0))
+    for chunk in k.chunks(count):
+        value = exp_negative(chunk.load(row) - top)
+        chunk.store(out, value)
+        total.value = total.value + chunk.keep(value, 0)
+    return sum_lanes(total.value)
+
+
+def _rows(k: Command, layout: Any) -> Iterator[tuple[Pointer, Pointer]]:
+    x, out, sizes, (x_strides, out_strides) = layout
+    for item in k.items():
+        position = k.unravel(item, sizes)
+        yield x + k.dot(position, x_strides), out + k.dot(position, out_strides)
+
+
+def _by_rows(
+    s: Schedule, kernel: Callable[..., None], x: Tensor, axis: int, *args: Any, **static: Hashable
+) -> Tensor:
+    axis %= x.rank
+    x = with_unit_axis(s, x, axis)
+    others = [a for a in x.order if a != axis]
+    out = s.allocate(F32, x.shape, [*others, axis])
+    sizes, strides = coalesce(
+        x.permute(others).shape, [t.permute(others).strides for t in (x, out)]
+    )
+    count, layout = x.shape[axis], (x, out, sizes, strides)
+    s.launch(kernel, layout, count, *args, items=product(sizes), cost=count + 40, **static)  # type: ignore[arg-type]
+    return out
+
+
+@emitter("Softmax", "LogSoftmax", dtypes=(F32,))
+def softmax(s: Schedule, x: Tensor, *, node: Node, axis: int = -1) -> Tensor:
+    return _by_rows(s, _softmax, x, axis, logarithm=node.op == "LogSoftmax")
+
+
+def _softmax(k: Command, layout: Any, count: Vec, *, logarithm: bool) -> None:
+    for row, out in _rows(k, layout):
+        top = row_maximum(k, row, count)
+        total = exponentials(k, row, out, count, top)
+        last = log(total) if logarithm else 1 / total
+        for chunk in k.chunks(count):
+            chunk.store(out, chunk.load(row) - top - last if logarithm else chunk.load(out) * last)
+
+
+def _is_core(node: Node) -> str | None:
+    x, *others = present(node.inputs)
+    plain = node.attributes.get("axis", -1) in (-1, x.rank - 1) and len(present(node.outputs)) == 1
+    fitting = all(v.shape == x.shape[-1:] and v.dtype == F32 for v in others)
+    return None if plain and fitting else "its kernel normalizes only the last axis"
+
+
+@emitter("LayerNormalization", "RMSNormalization", dtypes=(F32,), check=_is_core)
+def normalization(
+    s: Schedule,
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    node: Node,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    if scale is not None and scale.strides == (0,) and np.all(scale.storage.array == 1):
+        scale = None
+    scale, bias = (t and laid_out(s, t) for t in (scale, bias))
+    centred = node.op == "LayerNormalization"
+    return _by_rows(s, _normalize, x, -1, scale, bias, float(epsilon), centred=centred)
+
+
+def _normalize(
+    k: Command,
+    layout: Any,
+    count: Vec,
+    scale: Pointer | None,
+    bias: Pointer | None,
+    epsilon: Vec,
+    *,
+    centred: bool,
+) -> None:
+    """Finds the mean before the variance, so that a large mean costs no accuracy."""
+    size = count.to(F32)
+
+    def normalize_row(row: Pointer, out: Pointer) -> None:
+        mean = reduce_row(k, count, 0.0, lambda chunk: chunk.load(row)) / size if centred else 0.0
+
+        def squared(chunk: Chunk) -> Vec:
+            deviation = chunk.load(row) - mean
+            return deviation * deviation
+
+        factor = 1 / intrinsic("sqrt", reduce_row(k, count, 0.0, squared) / size + epsilon)
+        for chunk in k.chunks(count):
+            value = (chunk.load(row) - mean) * factor
+            weight = 1.0 if scale is None else chunk.load(scale)
+            chunk.store(
+                out, value * weight if bias is None else fma(value, weight, chunk.load(bias))
+            )
+
+    for row, out in _rows(k, layout):
+        normalize_row(row, out)

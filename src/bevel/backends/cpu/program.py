@@ -1,0 +1,151 @@
+"""A compiled partition, and running it."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bevel.backends.known import KnownValues
+from bevel.backends.protocol import Buffer, Compiled, KernelInfo, Launch
+from bevel.dims import INT64_MAX, INT64_MIN, Evaluator, Sizes
+from bevel.errors import BevelError
+from bevel.graph import Array
+from bevel.jit import commands
+from bevel.jit.code import Code
+from bevel.jit.commands import PAUSED, START, STATUS
+from bevel.jit.pool import pool_address
+from bevel.jit.target import Target
+from bevel.limits import ARENA_BYTES
+
+_HUGE_PAGE = 2 << 20
+
+
+def aligned_bytes(size: int) -> Array:
+    """Memory on a cache line; in huge pages, if large, where the system gives them on request."""
+    if size < _HUGE_PAGE // 2:
+        raw, alignment = np.empty(size + 64, np.uint8), 64
+    else:
+        pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        with suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        raw, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + size]
+
+
+class Relocations(NamedTuple):
+    """Words of the table, and for each, which of a list of numbers is added to it."""
+
+    positions: Array
+    sources: Array
+
+    @staticmethod
+    def of(pairs: Sequence[tuple[int, int]]) -> Relocations:
+        return Relocations(*np.array(pairs, np.intp).reshape(-1, 2).T.copy())
+
+    def apply(self, table: Array, numbers: Sequence[int]) -> None:
+        try:
+            array = np.array(numbers, np.int64)
+        except OverflowError:
+            # Sizes are checked before this, so only a cost, or an empty tensor's stride, gets here.
+            array = np.array([min(max(n, INT64_MIN), INT64_MAX) for n in numbers], np.int64)
+        table[self.positions] += array[self.sources]
+
+
+@dataclass(eq=False, kw_only=True)
+class Program(Compiled):
+    """A command table with gaps. It holds no address, so it can be stored and loaded again."""
+
+    target: Target
+    threads: int
+    runner: Code
+    tensor_count: int
+    kernels: Sequence[KernelInfo]
+    buffers: Sequence[Buffer]
+    codes: Sequence[Code]
+    complaints: Sequence[tuple[str, str]]
+    starts: list[int]
+    main: int
+    template: Array
+    evaluate: Evaluator
+    varying: Relocations
+    in_arena: Relocations
+    in_weights: Relocations
+    weights: Sequence[Array]
+    known: KnownValues
+    known_count: int
+
+    def __post_init__(self) -> None:
+        self.weight_bytes = sum(block.nbytes for block in self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_linked"}
+
+    @cached_property
+    def _linked(self) -> tuple[Array, Array]:
+        """The table and a run's context, with this process's addresses."""
+        table = self.template.copy()
+        table[self.starts[:-1]] = [code.address for code in self.codes]
+        self.in_weights.apply(table, [block.ctypes.data for block in self.weights])
+        context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
+        context[commands.END] = len(table)
+        context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
+        return table, context
+
+    def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
+        table, context = (array.copy() for array in self._linked)
+        numbers = self.evaluate(sizes)
+        self.varying.apply(table, numbers)
+        self.in_arena.apply(table, offsets)
+        context[commands.TABLE] = table.ctypes.data
+        launch = _Launch(self, table, context)
+        if size := numbers.pop():
+            ARENA_BYTES.check(size, "the size in bytes of the tensors that depend only on shapes")
+            launch.state = state = aligned_bytes(size)
+            context[commands.STATE] = state.ctypes.data
+            starts = numbers[len(numbers) - self.known_count :]
+            for start, array in zip(starts, self.known(sizes), strict=True):
+                state[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        return launch.run
+
+    def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float]:
+        context = launch.__self__.context  # type: ignore[attr-defined]
+        nanoseconds = np.zeros(len(self.kernels), np.int64)
+        context[commands.TIMES] = nanoseconds.ctypes.data
+        try:
+            launch(tensors)
+        finally:
+            context[commands.TIMES] = 0
+        return list(nanoseconds / 1e9)
+
+
+class _Launch:
+    __slots__ = ("_address", "_enter", "_program", "_table", "context", "state")
+
+    def __init__(self, program: Program, table: Array, context: Array) -> None:
+        self._program, self._table = program, table
+        self._enter = commands.runner_function(program.runner.address)
+        self._address = context.ctypes.data
+        self.context = context.data
+        self.state: Array | None = None
+
+    def run(self, tensors: tuple[Any, ...]) -> None:
+        context = self.context
+        context[STATUS] = 0
+        self._enter(self._address, tensors)
+        while context[STATUS]:
+            if context[STATUS] != PAUSED:
+                raise self._failure()
+            self._enter(self._address, tensors)
+        context[START] = self._program.main
+
+    def _failure(self) -> BevelError:
+        program = self._program
+        place, complaint = program.complaints[program.starts.index(self.context[commands.POSITION])]
+        return BevelError(f"{place}: {complaint.replace('{}', str(self.context[commands.DETAIL]))}")
