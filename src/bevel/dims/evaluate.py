@@ -23,6 +23,7 @@ _BUILDERS: dict[str, Callable[..., Dim]] = {
     "zero": lambda x: integer.equal(x, 0),
     "where": integer.where,
     "product": lambda a, b: a * b,
+    "broadcast": integer.broadcast,
 }
 _TEMPLATES = {
     "floordiv": "{0} // ({1} or 1)",
@@ -47,7 +48,7 @@ def substitute(x: Any, values: Mapping[Any, Any]) -> Any:
             done[expr] = values[expr]
         elif expr.op == "symbol":
             done[expr] = values.get(expr.args[0], expr)
-        elif all(done[part] == part for part in expr.parts()):
+        elif all(done[part] is part or done[part] == part for part in expr.parts()):
             done[expr] = expr
         elif expr.op == "sum":
             done[expr] = sum(c * product(done[atom] for atom in m) for m, c in expr.args)
@@ -90,6 +91,8 @@ class Evaluator:
                 source = " + ".join(
                     "*".join(map(spell, m if c == 1 and m else (c, *m))) for m, c in expr.args
                 )
+            elif expr.op == "broadcast":
+                source = f"broadcast({', '.join(map(spell, expr.args))})"
             elif expr.op in STEPS:
                 source = f"steps[{expr.op!r}]({', '.join(map(spell, expr.args))})"
             else:
@@ -105,6 +108,7 @@ class Evaluator:
             "constants": self._constants,
             "steps": STEPS,
             "truncdiv": integer.trunc_div,
+            "broadcast": integer.broadcast,
         }
         exec(self._source, scope)
         function: Callable[[Sizes], list[Any]] = scope["evaluate"]

@@ -33,8 +33,10 @@ def floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         exact = exact_quotient(a, b)
         return _quotient("floordiv", a, b) if exact is None else exact
-    if not isinstance(a, Expr) or b == 0:
-        return a // b if not isinstance(a, Expr) else 1 // b
+    if not isinstance(a, Expr):
+        return a // b
+    if b == 0:
+        raise ZeroDivisionError(f"{a} // 0")
     if b < 0:
         return floor_div(-a, -b)
     split = {m: divmod(c, b) if not m or c % b == 0 else (0, c) for m, c in terms(a).items()}
@@ -104,7 +106,16 @@ def maximum(a: Dim, b: Dim) -> Dim:
 def less_equal(a: Dim, b: Dim) -> Dim:
     if _at_most(a, b):
         return 1
-    return 0 if _at_most(b + 1, a) else Expr("nonnegative", (b - a,), (0, 1))
+    if _at_most(b + 1, a):
+        return 0
+    # A bound on x // k is a bound on x, so a stack of strided layers asks one simple question.
+    constant, factor, atom = linear(b - a)
+    if atom is not None and atom.op == "floordiv" and isinstance(atom.args[1], int):
+        x, k = atom.args
+        if factor > 0:
+            return less_equal(-(constant // factor) * k, x)
+        return less(x, (constant // -factor + 1) * k)
+    return Expr("nonnegative", (b - a,), (0, 1))
 
 
 def less(a: Dim, b: Dim) -> Dim:
@@ -117,11 +128,20 @@ def equal(a: Dim, b: Dim) -> Dim:
         return int(difference == 0)
     if difference.low > 0 or difference.high < 0:
         return 0
-    for condition, value in ((a, b), (b, a)):
-        if bounds(condition) == (0, 1) and not isinstance(value, Expr):
-            return condition if value else 1 - condition
-    leading = next(c for m, c in terms(difference).items() if m)
-    return Expr("zero", (difference if leading > 0 else -difference,), (0, 1))
+    for x, number in ((a, b), (b, a)):
+        if isinstance(x, Expr) and not isinstance(number, Expr):
+            if bounds(x) == (0, 1):
+                return x if number else 1 - x
+            if x.op == "min" and bounds(x.args[1])[0] > number:
+                return equal(x.args[0], number)
+            if x.op == "max" and bounds(x.args[1])[1] < number:
+                return equal(x.args[0], number)
+    parts = terms(difference)
+    coefficients = [c for m, c in parts.items() if m]
+    common = math.gcd(*coefficients) * (1 if coefficients[0] > 0 else -1)
+    if parts.get((), 0) % common:
+        return 0
+    return Expr("zero", (from_terms({m: c // common for m, c in parts.items()}),), (0, 1))
 
 
 def not_equal(a: Dim, b: Dim) -> Dim:
@@ -137,13 +157,49 @@ def where(condition: Dim, a: Dim, b: Dim) -> Dim:
     return Expr("where", (condition, a, b), (min(a_low, b_low), max(a_high, b_high)))
 
 
+def broadcast(*sizes: Dim) -> Dim:
+    """The size that is not 1, of sizes that are each 1 or equal to the rest."""
+    parts: set[Expr] = set()
+    for size in sizes:
+        if isinstance(size, Expr):
+            parts.update(size.args if size.op == "broadcast" else [size])
+        elif size != 1:
+            return size
+    if len(parts) < 2:
+        return parts.pop() if parts else 1
+    ordered = tuple(sorted(parts, key=lambda x: x.digest))
+    return Expr("broadcast", ordered, (min(x.low for x in parts), max(x.high for x in parts)))
+
+
+def linear(x: Dim) -> tuple[int, int, Expr | None]:
+    """`x` as `constant + factor * atom`. The atom is None if it has no such form."""
+    parts = terms(x)
+    constant = parts.pop((), 0)
+    if len(parts) == 1:
+        [(monomial, factor)] = parts.items()
+        if len(monomial) == 1:
+            return constant, factor, monomial[0]
+    return constant, 0, None
+
+
 def _at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is provable."""
-    if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:
-        return True
-    if isinstance(a, Expr) and a.op == "min" and any(bounds(b - x)[0] >= 0 for x in a.args):
-        return True
-    return isinstance(b, Expr) and b.op == "max" and any(bounds(x - a)[0] >= 0 for x in b.args)
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    if a_high <= b_low or a_low > b_high:
+        return a_high <= b_low
+    return _never_negative(b - a, 2)
+
+
+def _never_negative(x: Dim, depth: int) -> bool:
+    """Tries the bounds, then putting either argument for a maximum or a subtracted minimum."""
+    if not isinstance(x, Expr) or x.low >= 0 or not depth:
+        return bounds(x)[0] >= 0
+    for monomial, c in terms(x).items():
+        if len(monomial) == 1 and monomial[0].op == ("max" if c > 0 else "min"):
+            rest = x - c * monomial[0]
+            if any(_never_negative(rest + c * arg, depth - 1) for arg in monomial[0].args):
+                return True
+    return False
 
 
 def _unordered(a: Dim, b: Dim) -> tuple[Dim, ...]:

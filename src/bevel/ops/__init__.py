@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from bevel.ops.registry import define, infer_node
+from bevel.ops.inference import define, infer_node
 
 # Importing a family registers its operators.
 for _family in pkgutil.iter_modules(__path__):

@@ -1,4 +1,4 @@
-"""How an operator states its type rule, and applying that rule to a node.
+"""How an operator states its type rule and its meaning.
 
 A rule is a function whose positional parameters are the operator's inputs and whose keyword
 parameters are its attributes. It may also ask for `node` and `facts`. For each output it returns a
@@ -7,12 +7,10 @@ parameters are its attributes. It may also ask for `node` and `facts`. For each 
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from bevel.dims import Undecided
-from bevel.errors import BevelError
 from bevel.graph import Array, Node, TensorType, UnknownContents, UnknownType
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +18,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class NoRule(Exception):
     """Only running the node will give its outputs' types."""
+
+
+class Unhandled(Exception):
+    """A meaning leaves this case to ONNX's reference implementation."""
 
 
 UNINFERRED = (NoRule, Undecided, UnknownContents, UnknownType)
@@ -62,24 +64,3 @@ def registrar(table: dict[str, NodeFunction]) -> Callable[..., Callable[[F], F]]
 rule = registrar(RULES)
 meaning = registrar(MEANINGS)
 """Registers what an operator computes, as a function of arrays in NumPy."""
-
-
-def infer_node(node: Node) -> None:
-    """Sets the types of a node's outputs. One of `UNINFERRED` says why that cannot be done yet."""
-    if node.op not in RULES:
-        raise NoRule(node.op)
-    try:
-        results = RULES[node.op](node, *node.operands)
-    except BevelError as error:
-        raise BevelError(f"{node}: {error}") from None
-    results = results if isinstance(results, list | tuple) else [results]
-    for value, result in zip(node.outputs, results, strict=False):
-        if value is not None:
-            known = isinstance(result, Known)
-            value.type, value.known = (result.type, result.contents) if known else (result, None)
-
-
-def define(node: Node) -> None:
-    """Checks a new node, and types its outputs as far as its inputs allow."""
-    with suppress(*UNINFERRED):
-        infer_node(node)

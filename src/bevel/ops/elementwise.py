@@ -1,0 +1,231 @@
+"""Operators that compute each element from the elements at the same place."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from bevel.dims import Facts, not_equal
+from bevel.graph import Array, Node, TensorType, Value, present
+from bevel.ops import protos
+from bevel.ops.checks import (
+    broadcast,
+    check,
+    check_single,
+    check_stretches,
+    common_dtype,
+    one_of,
+)
+from bevel.ops.registry import Unhandled, meaning, rule
+
+UNARY = frozenset(
+    [
+        "Abs",
+        "Acos",
+        "Acosh",
+        "Asin",
+        "Asinh",
+        "Atan",
+        "Atanh",
+        "BitwiseNot",
+        "Ceil",
+        "Celu",
+        "Cos",
+        "Cosh",
+        "Elu",
+        "Erf",
+        "Exp",
+        "Expm1",
+        "Floor",
+        "Gelu",
+        "HardSigmoid",
+        "HardSwish",
+        "LeakyRelu",
+        "Log",
+        "Log1p",
+        "Mish",
+        "Neg",
+        "Not",
+        "Reciprocal",
+        "Relu",
+        "Round",
+        "Selu",
+        "Shrink",
+        "Sigmoid",
+        "Sign",
+        "Sin",
+        "Sinh",
+        "Softplus",
+        "Softsign",
+        "Sqrt",
+        "Swish",
+        "Tan",
+        "Tanh",
+        "ThresholdedRelu",
+    ]
+)
+ARITHMETIC = frozenset(
+    [
+        "Add",
+        "And",
+        "BitShift",
+        "BitwiseAnd",
+        "BitwiseOr",
+        "BitwiseXor",
+        "Div",
+        "Max",
+        "Mean",
+        "Min",
+        "Mod",
+        "Mul",
+        "Or",
+        "Sub",
+        "Sum",
+        "Xor",
+    ]
+)
+COMPARISONS = frozenset(["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
+_BOOL = np.dtype(bool)
+
+
+@rule(*UNARY)
+def unary(x: Value, *, approximate: str = "none") -> TensorType:
+    one_of("approximate", approximate, "none", "tanh")
+    return TensorType(x.dtype, x.shape)
+
+
+@rule("IsNaN", "IsInf")
+def classify(x: Value) -> TensorType:
+    return TensorType(_BOOL, x.shape)
+
+
+@rule(*ARITHMETIC)
+def arithmetic(*xs: Value, node: Node, facts: Facts, direction: str = "LEFT") -> TensorType:
+    one_of("direction", direction, "LEFT", "RIGHT")
+    result = TensorType(common_dtype(*xs), broadcast(facts, *(x.shape for x in xs)))
+    divisor = xs[-1].known
+    if node.op in ("Div", "Mod") and xs[0].dtype.kind in "iu" and divisor is not None:
+        suspects = divisor.flat if divisor.dtype == object else [int(divisor.all())]
+        for element in () if 0 in (result.shape or ()) else suspects:
+            facts.require(not_equal(element, 0), "integer division by zero")
+    return result
+
+
+@rule(*COMPARISONS)
+def compare(a: Value, b: Value, *, facts: Facts) -> TensorType:
+    common_dtype(a, b)
+    return TensorType(_BOOL, broadcast(facts, a.shape, b.shape))
+
+
+@rule("Pow")
+def power(x: Value, exponent: Value, *, facts: Facts) -> TensorType:
+    return TensorType(x.dtype, broadcast(facts, x.shape, exponent.shape))
+
+
+@rule("PRelu")
+def prelu(x: Value, slope: Value, *, facts: Facts) -> TensorType:
+    if facts.exact:
+        return TensorType(common_dtype(x, slope), broadcast(facts, x.shape, slope.shape))
+    check_stretches(slope, x.shape)
+    return TensorType(common_dtype(x, slope), x.shape)
+
+
+@rule("Where")
+def where(condition: Value, a: Value, b: Value, *, facts: Facts) -> TensorType:
+    return TensorType(common_dtype(a, b), broadcast(facts, condition.shape, a.shape, b.shape))
+
+
+@rule("Clip")
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> TensorType:
+    check_single(low)
+    check_single(high)
+    for limit in present([low, high]):
+        check(limit.rank <= max(x.rank, 1), "min and max must be scalars")
+    return TensorType(common_dtype(x, low, high), x.shape)
+
+
+@rule("Cast")
+def cast(x: Value, *, to: int) -> TensorType:
+    return TensorType(protos.dtype_from_code(to), x.shape)
+
+
+@rule("CastLike")
+def cast_like(x: Value, like: Value) -> TensorType:
+    return TensorType(like.dtype, x.shape)
+
+
+@rule("Dropout")
+def dropout(x: Value, *_: Value | None, node: Node) -> list[TensorType]:
+    return [x.type, TensorType(_BOOL if node.version >= 10 else x.dtype, x.shape)]
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind not in "iu":
+        return a / b
+    return (a - _remainder(a, b, fmod=1)) // b
+
+
+def _remainder(a: Array, b: Array, *, fmod: int = 0) -> Any:
+    if a.dtype.kind in "iu" and a.size:
+        check(bool(b.all()), "integer division by zero")
+    return np.fmod(a, b) if fmod else np.mod(a, b)
+
+
+def _power(x: Array, exponent: Array) -> Any:
+    if x.dtype.kind in "iu" and exponent.dtype.kind in "iu" and (exponent >= 0).all():
+        return np.power(x, exponent.astype(x.dtype))
+    wide = np.float64 if x.dtype != exponent.dtype or x.dtype.kind in "iu" else x.dtype
+    return np.power(x.astype(wide), exponent.astype(wide)).astype(x.dtype)
+
+
+def _clip(x: Array, low: Array | None = None, high: Array | None = None, *, node: Node) -> Any:
+    limits: list[Any] = [low, high]
+    if node.version < 11:
+        most = float(np.finfo(np.float32).max)
+        limits = [node.attributes.get("min", -most), node.attributes.get("max", most)]
+    for limit, extreme in zip(limits, (np.maximum, np.minimum), strict=True):
+        if limit is not None:
+            x = extreme(x, np.asarray(limit, x.dtype).reshape(()))
+    return x
+
+
+def _cast(x: Array, dtype: Any) -> Array:
+    if not all(
+        d.kind in "biu" or d.name in ("float16", "float32", "float64") for d in (x.dtype, dtype)
+    ):
+        raise Unhandled
+    return x.astype(dtype)
+
+
+def _sigmoid(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return (np.where(x < 0, small, 1) / (1 + small)).astype(x.dtype)
+
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs, "Ceil": np.ceil, "Cos": np.cos, "Exp": np.exp, "Floor": np.floor, "Log": np.log,
+    "Neg": np.negative, "Not": np.logical_not, "Reciprocal": np.reciprocal, "Round": np.rint,
+    "Sign": np.sign, "Sin": np.sin, "Sqrt": np.sqrt, "Tanh": np.tanh, "Equal": np.equal,
+    "Greater": np.greater, "GreaterOrEqual": np.greater_equal, "Less": np.less,
+    "LessOrEqual": np.less_equal, "Add": np.add, "Sub": np.subtract, "Mul": np.multiply,
+    "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Where": np.where,
+}  # fmt: skip
+
+
+@meaning(*_UFUNCS)
+def _ufunc(*xs: Array, node: Node) -> Any:
+    return _UFUNCS[node.op](*xs)
+
+
+meaning("Div")(_divide)
+meaning("Mod")(_remainder)
+meaning("Pow")(_power)
+meaning("Clip")(_clip)
+meaning("Sigmoid")(_sigmoid)
+meaning("Relu")(lambda x: np.maximum(x, x.dtype.type(0)))
+meaning("Max")(lambda *xs: reduce(np.maximum, xs))
+meaning("Min")(lambda *xs: reduce(np.minimum, xs))
+meaning("Sum")(lambda *xs: reduce(np.add, xs))
+meaning("Cast")(lambda x, *, to: _cast(x, protos.dtype_from_code(to)))
+meaning("CastLike")(lambda x, like: _cast(x, like.dtype))

@@ -1,0 +1,125 @@
+"""Operators that pick or place elements by index."""
+
+from typing import Any
+
+import numpy as np
+
+from bevel import dims
+from bevel.dims import Dim, Facts
+from bevel.errors import BevelError, quoted
+from bevel.graph import Array, TensorType, Value
+from bevel.ops.checks import (
+    MOST_AXES,
+    axis_of,
+    check,
+    check_rank,
+    check_shape,
+    common_dtype,
+    one_of,
+    replaced,
+    single,
+)
+from bevel.ops.registry import meaning, rule
+
+_REDUCTIONS = ("none", "add", "mul", "max", "min")
+_OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+
+
+@rule("Gather")
+def gather(x: Value, indices: Value, *, axis: int = 0) -> TensorType:
+    axis = axis_of(axis, x.rank)
+    _check_known_indices(indices, x.shape[axis])
+    return x.type.with_shape(replaced(x.shape, axis, *indices.shape))
+
+
+@rule("GatherElements")
+def gather_elements(x: Value, indices: Value, *, facts: Facts, axis: int = 0) -> TensorType:
+    axis = axis_of(axis, x.rank)
+    check_rank(indices, x.rank)
+    for i in range(x.rank):
+        fits = 1 if i == axis else dims.less_equal(indices.shape[i], x.shape[i])
+        facts.require(fits, "indices of shape {} exceed data of shape {}", indices.shape, x.shape)
+    _check_known_indices(indices, x.shape[axis])
+    return x.type.with_shape(indices.shape)
+
+
+@rule("GatherND")
+def gather_nd(x: Value, indices: Value, *, facts: Facts, batch_dims: int = 0) -> TensorType:
+    check(0 <= batch_dims < min(x.rank, indices.rank), f"batch_dims {batch_dims} is out of range")
+    depth = _index_depth(indices, x.rank - batch_dims)
+    for a, b in zip(x.shape[:batch_dims], indices.shape, strict=False):
+        facts.same(a, b, "data {} and indices {} differ in a batch dim", x.shape, indices.shape)
+    return x.type.with_shape((*indices.shape[:-1], *x.shape[batch_dims + depth :]))
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    facts: Facts,
+    axis: int = 0,
+    reduction: str = "none",
+) -> TensorType:
+    one_of("reduction", reduction, *_REDUCTIONS)
+    common_dtype(x, updates)
+    gather_elements(x, indices, facts=facts, axis=axis)
+    check_shape(updates, *indices.shape)
+    return x.type
+
+
+@rule("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> TensorType:
+    one_of("reduction", reduction, *_REDUCTIONS)
+    common_dtype(x, updates)
+    depth = _index_depth(indices, x.rank)
+    check_shape(updates, *indices.shape[:-1], *x.shape[depth:])
+    return x.type
+
+
+@rule("OneHot")
+def one_hot(
+    indices: Value, depth: Value, values: Value, *, facts: Facts, axis: int = -1
+) -> TensorType:
+    check_shape(values, 2)
+    count = dims.real("trunc", single(depth)) if depth.dtype.kind == "f" else single(depth)
+    facts.require(dims.less(0, count), "depth is {}, but must be positive", count)
+    axis = axis_of(axis, indices.rank + 1)
+    return values.type.with_shape((*indices.shape[:axis], count, *indices.shape[axis:]))
+
+
+def _index_depth(indices: Value, most: int) -> int:
+    check_rank(indices, 1, MOST_AXES)
+    depth: int = indices.graph.facts.concrete(indices.shape[-1])
+    check(depth <= most, f"{quoted(indices.name)} indexes {depth} axes, but the data has {most}")
+    return depth
+
+
+def _check_known_indices(indices: Value, size: Dim) -> None:
+    known = indices.known
+    if known is None or not known.size:
+        return
+    for index in known.flat if known.dtype == object else {int(known.min()), int(known.max())}:
+        for side in (dims.less(index, size), dims.less_equal(-size, index)):
+            indices.graph.facts.require(side, _OUT_OF_RANGE, index, size)
+
+
+def _in_range(indices: Array, size: int) -> Array:
+    for index in (indices.min(), indices.max()) if indices.size else ():
+        if not -size <= int(index) < size:
+            raise BevelError(_OUT_OF_RANGE.format(index, size))
+    return indices
+
+
+@meaning("Gather")
+def _gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    axis = axis_of(axis, x.ndim)
+    return x[(*[slice(None)] * axis, _in_range(indices, x.shape[axis]), ...)]
+
+
+@meaning("GatherElements")
+def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Any:
+    places: list[Any] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = _in_range(indices, x.shape[axis])
+    return x[tuple(places)]

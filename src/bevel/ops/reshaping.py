@@ -1,0 +1,181 @@
+"""Operators that read or change a tensor's shape, and leave its elements in order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bevel import dims
+from bevel.dims import Dim, Expr, Facts, Undecided, product
+from bevel.errors import quoted
+from bevel.graph import Array, Node, Shape, TensorType, Value
+from bevel.ops.checks import (
+    MOST_AXES,
+    axes_of,
+    axis_of,
+    broadcast,
+    check,
+    check_rank,
+    check_sizes,
+    elements,
+    numbers,
+)
+from bevel.ops.contents import pack
+from bevel.ops.registry import Known, NoRule, meaning, rule
+
+_INT64 = np.dtype(np.int64)
+_MISFIT = "cannot reshape {} of shape {} to {}"
+
+
+@rule("Shape")
+def shape_of(x: Value, *, facts: Facts, start: int = 0, end: int | None = None) -> Known:
+    sizes = [facts.resolve(dim) for dim in x.shape[start:end]]
+    return Known(TensorType(_INT64, (len(sizes),)), pack(sizes, [len(sizes)], _INT64))
+
+
+@rule("Size")
+def size_of(x: Value, *, facts: Facts) -> Known:
+    return Known(TensorType(_INT64, ()), pack([facts.resolve(x.size)], (), _INT64))
+
+
+@rule("Identity")
+def identity(x: Value) -> TensorType:
+    if x.type.container:
+        raise NoRule("Identity")
+    return TensorType(x.dtype, x.shape, x.type.quantization)
+
+
+@rule("Reshape")
+def reshape(x: Value, shape: Value, *, facts: Facts, allowzero: int = 0) -> TensorType:
+    check_rank(shape, 1)
+    asked = elements(shape)
+    check(len(asked) <= MOST_AXES, f"a tensor may have at most {MOST_AXES} axes")
+    have: Shape = tuple(map(facts.resolve, x.shape))
+    complaint = (_MISFIT, quoted(x.name), have, asked)
+    free = [i for i, dim in enumerate(asked) if facts.decide(dims.less(dim, 0), usually=False)]
+    facts.require(int(len(free) <= 1), *complaint)
+    sizes = list(asked)
+    for axis, dim in enumerate(asked):
+        if axis in free:
+            facts.same(dim, -1, *complaint)
+        elif axis >= len(have) and not allowzero:
+            facts.require(dims.less(0, dim), *complaint)
+        elif not allowzero:
+            sizes[axis] = _zero_as_copy(have, asked, axis, facts)
+    total, rest = product(have), product(d for axis, d in enumerate(sizes) if axis not in free)
+    if not free:
+        facts.same(total, rest, *complaint)
+        return x.type.with_shape(sizes)
+    if not facts.exact or isinstance(rest, int):
+        for axis, dim in enumerate(sizes):
+            facts.require(1 if axis in free else dims.less(0, dim), *complaint)
+    total, rest = _without_common_factors(have, [d for i, d in enumerate(sizes) if i not in free])
+    facts.require(dims.equal(total % rest, 0), *complaint)
+    sizes[free[0]] = total // rest
+    facts.same(sizes[free[0]] * rest, total, *complaint)
+    return x.type.with_shape(sizes)
+
+
+def _without_common_factors(above: Sequence[Dim], below: Sequence[Dim]) -> tuple[Dim, Dim]:
+    kept, rest = list(above), []
+    for dim in below:
+        if dim in kept:
+            kept.remove(dim)
+        else:
+            rest.append(dim)
+    return product(kept), product(rest)
+
+
+def _zero_as_copy(have: Shape, asked: list[Dim], axis: int, facts: Facts) -> Dim:
+    """A size of 0 stands for the input's own size at that axis, even when it is computed."""
+    dim, own = asked[axis], have[axis]
+    if not isinstance(dim, Expr):
+        return dim or own
+    if dims.exact_quotient(own * _scale(dim), dim) is not None:
+        return dim
+    try:
+        return dim if facts.decide(dims.less(0, dim), usually=True) else own
+    except Undecided:
+        others = [other for i, other in enumerate(asked) if i != axis]
+        nothing_else_empty = all(facts.settle(dims.less(0, other)) == 1 for other in others)
+        if nothing_else_empty and dims.exact_quotient(product(have), dim) is not None:
+            return dim
+        return dims.where(dims.equal(dim, 0), own, dim)
+
+
+def _scale(dim: Expr) -> int:
+    return math.gcd(*(c for _, c in dim.args)) if dim.op == "sum" else 1
+
+
+@rule("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> TensorType:
+    axis = axis if axis == x.rank else axis_of(axis, x.rank)
+    return x.type.with_shape((product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(
+    x: Value, given: Value | None = None, *, facts: Facts, axes: Sequence[int] = ()
+) -> TensorType:
+    dropped = {axis_of(axis, x.rank) for axis in numbers(given or axes)}
+    if not dropped:
+        ones = [facts.decide(dims.equal(dim, 1), usually=False) for dim in x.shape]
+        dropped = {axis for axis, one in enumerate(ones) if one}
+    for axis in dropped:
+        facts.same(x.shape[axis], 1, "cannot squeeze axis {} of shape {}", axis, x.shape)
+    return x.type.with_shape(dim for axis, dim in enumerate(x.shape) if axis not in dropped)
+
+
+@rule("Unsqueeze")
+def unsqueeze(x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> TensorType:
+    axes = numbers(given or axes)
+    rank, rest = x.rank + len(axes), iter(x.shape)
+    added = axes_of(axes, rank)
+    return x.type.with_shape(1 if axis in added else next(rest) for axis in range(rank))
+
+
+@rule("Expand")
+def expand(x: Value, shape: Value, *, facts: Facts) -> TensorType:
+    sizes = elements(shape)
+    check_sizes(facts, sizes, "the sizes")
+    return x.type.with_shape(broadcast(facts, x.shape, tuple(sizes)))
+
+
+@rule("Tile")
+def tile(x: Value, repeats: Value, *, facts: Facts) -> TensorType:
+    counts = elements(repeats)
+    check(len(counts) == x.rank, f"{len(counts)} repeats do not suit a tensor of rank {x.rank}")
+    check_sizes(facts, counts, "the repeats")
+    return x.type.with_shape(dim * count for dim, count in zip(x.shape, counts, strict=True))
+
+
+@meaning("Reshape")
+def _reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    sizes = [x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(shape.tolist())]
+    check(min(sizes, default=0) >= -1, f"cannot reshape to {sizes}")
+    return x.reshape(sizes)
+
+
+@meaning("Flatten")
+def _flatten(x: Array, *, axis: int = 1) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@meaning("Squeeze", "Unsqueeze")
+def _squeeze(x: Array, given: Array | None = None, *, node: Node, axes: Any = ()) -> Array:
+    axes = elements(axes if given is None else given)
+    if node.op == "Unsqueeze":
+        return np.expand_dims(x, tuple(axes))
+    return x.squeeze(tuple({axis_of(axis, x.ndim) for axis in axes}) or None)
+
+
+@meaning("Expand")
+def _expand(x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(elements(shape))))
+
+
+meaning("Identity")(lambda x: [x])
+meaning("Tile")(lambda x, repeats: np.tile(x, elements(repeats)))
+meaning("Size")(lambda x: np.array(x.size, np.int64))
+meaning("Shape")(lambda x, *, start=0, end=None: np.array(x.shape[start:end], np.int64))
