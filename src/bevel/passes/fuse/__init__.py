@@ -9,6 +9,7 @@ from bevel.passes.fuse.elementwise import gather_elementwise
 from bevel.passes.fuse.normalization import NORMALIZATIONS
 from bevel.passes.fuse.transposes import SINK_TRANSPOSES
 from bevel.passes.fuse.weights import FOLD_INTO_WEIGHTS, join_projections
+from bevel.passes.quantized import fuse_quantized
 from bevel.passes.rewrite import apply
 
 
@@ -22,6 +23,7 @@ def fuse(graph: Graph) -> None:
     # Whole patterns come first, as the later steps would take pieces out of them.
     apply(graph, (*CLEANUP, *NORMALIZATIONS, *ACTIVATIONS, attention))
     apply(graph, (*CLEANUP, *SINK_TRANSPOSES))
+    fuse_quantized(graph)
     apply(graph, (*CLEANUP, *FOLD_INTO_WEIGHTS))
     merge_duplicates(graph)
     apply(graph, [join_projections])

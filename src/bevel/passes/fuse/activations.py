@@ -98,9 +98,9 @@ def gelu(match: Match) -> Value | None:
 @rewrite(Op(["Mul", "Div"]))
 def hard_swish(match: Match) -> Value | None:
     for clip in _curves(match, ["Clip"]):
-        if (scalar(clip.input(1)), scalar(clip.input(2))) == (0, 6):
-            if x := _argument(match.node.output, clip, {(1, 0): 1, (0, 0): 3}, {(1, 1): 1 / 6}):
-                return match.add("HardSwish", x)
+        x = _argument(match.node.output, clip, {(1, 0): 1, (0, 0): 3}, {(1, 1): 1 / 6})
+        if x is not None and (scalar(clip.input(1)), scalar(clip.input(2))) == (0, 6):
+            return match.add("HardSwish", x)
     return None
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from bevel.dims import Expr
 from bevel.graph import Array, Node, Value, present
-from bevel.ops import movement, window
-from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite, scalar
+from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite
+from bevel.passes.rewrite.padding import pads_with
 
 X, W, BIAS, C = Pattern(), Constant(), Constant(), Constant()
 
@@ -80,17 +80,10 @@ PADDED = Op("Pad", X)
 
 @rewrite(Op("Conv", PADDED), shared=True)
 def pad_before_conv(match: Match) -> Value | None:
-    conv, pad = match.node, match.producer(PADDED)
-    filler = scalar(pad.input(2)) if pad.input(2) else pad.attributes.get("value", 0)
-    if pad.attributes.get("mode", "constant") != "constant" or filler != 0:
+    conv = match.node
+    pads = pads_with(conv, match.producer(PADDED), 0)
+    if pads is None:
         return None
-    (before, after), own = movement.pad_amounts(pad), window.window(conv)
-    added, existing = (*before[2:], *after[2:]), (*own.pads_before, *own.pads_after)
-    if any(amount != 0 for amount in (*before[:2], *after[:2])):
-        return None
-    if any(isinstance(amount, Expr) or amount < 0 for amount in (*added, *existing)):
-        return None
-    pads = tuple(a + b for a, b in zip(added, existing, strict=True))
     return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
 
 
@@ -126,7 +119,7 @@ FLAT_PRODUCT = Op("MatMul", Op(RESHAPES, ROWS), W)
 def matmul_without_flattening(match: Match) -> Value | None:
     """A Gemm needs Reshapes round it, and the second would keep an activation from joining it."""
     rows, product, result = match[ROWS], match[FLAT_PRODUCT], match.node.output
-    bias = match[BIAS] if BIAS in match else None
+    bias = match.get(BIAS)
     if match[W].rank != 2 or rows.rank < 2 or (bias and bias.shape != product.shape[-1:]):
         return None
     if not (product.sole_reader and present(match.node.inputs)[0].sole_reader):

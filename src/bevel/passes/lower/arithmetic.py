@@ -7,7 +7,7 @@ import numpy as np
 from bevel.graph import Node, Value, present
 from bevel.ops import protos
 from bevel.passes.lower.registry import lowering
-from bevel.passes.rewrite import Patch, Replacement
+from bevel.passes.rewrite import Patch, Replacement, scalar
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
@@ -51,9 +51,8 @@ def cast_like(patch: Patch, x: Value, like: Value, *, node: Node) -> Value:
 def dropout(
     patch: Patch, x: Value, ratio: Value | None = None, training: Value | None = None, *, node: Node
 ) -> Replacement:
-    if training is not None and (training.constant is None or training.constant.any()):
-        if ratio is None or ratio.constant is None or ratio.constant.any():
-            return None
+    if training is not None and scalar(training) != 0 and scalar(ratio) != 0:
+        return None
     if not present(node.outputs[1:]):
         return x
     return [x, patch.add("Expand", np.ones((), x.dtype if node.version < 10 else bool), x.shape)]

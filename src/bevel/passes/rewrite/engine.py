@@ -23,6 +23,10 @@ class Match(Patch):
     def __contains__(self, pattern: Pattern) -> bool:
         return pattern in self._bindings
 
+    def get(self, pattern: Pattern) -> Value | None:
+        """None for a pattern in an alternative that was not taken."""
+        return self._bindings.get(pattern)
+
     def producer(self, pattern: Pattern) -> Node:
         node = self[pattern].producer
         assert node is not None

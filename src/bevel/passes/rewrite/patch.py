@@ -1,5 +1,7 @@
 """A patch: new nodes that take the place of old ones, all at once or not at all."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
