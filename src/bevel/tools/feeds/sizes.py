@@ -1,10 +1,8 @@
 """Choosing sizes for the dims that a model leaves open."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from bevel.dims import Dim, Evaluator, Expr, Facts, equal, substitute, symbol, symbols_of
-from bevel.errors import BevelError
 from bevel.graph import Graph, Value
 from bevel.graph.copying import copy_graph
 from bevel.passes.infer import infer
@@ -81,12 +79,10 @@ def _usual_size(name: str, value: Value, axis: int) -> int:
 
 
 def _infer_facts(graph: Graph, sizes: Mapping[str, int]) -> Facts:
-    twin = copy_graph(graph)
-    twin.facts = Facts(sizes)
+    facts = Facts(sizes)
     # A misfit is reported by the run, which knows the actual feeds.
-    with suppress(BevelError):
-        infer(twin)
-    return twin.facts
+    infer(copy_graph(graph), facts, strict=False)
+    return facts
 
 
 def _solve(facts: Facts, bound: Mapping[str, int], usual: Mapping[str, int]) -> dict[str, int]:
