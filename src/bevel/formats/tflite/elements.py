@@ -33,7 +33,7 @@ def decode(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table | N
         dense = np.zeros(count, dtype)
         dense[positions] = decode(raw, dtype, positions.shape, None)
         return dense.reshape(shape)
-    if dtype == object:
+    if dtype.hasobject:
         return _decode_strings(raw, count).reshape(shape)
     bits = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
     size = -(-count * bits // 8)

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
         tensors = (stored(value) for value in graph.values.values())
         return cls(
             graph.meta.get("subgraph index"),
-            tuple(node.id for node in graph),
+            tuple(node.meta.get("index") for node in graph),
             frozenset(tensor.index if tensor else None for tensor in tensors),
             tuple(tuple(value.name for value in side) for side in (graph.inputs, graph.outputs)),
         )
@@ -63,6 +63,20 @@ class Extras:
 def extras_of(model: Model) -> Extras:
     extras: Extras = model.meta.get("tflite") or Extras()
     return extras
+
+
+def graphs_by_index(model: Model) -> list[Graph]:
+    """The main graph and then every other, bodies included, in the order of the file."""
+    extras = extras_of(model)
+    pending = [*extras.other_graphs, *(s.graph for s in extras.signatures if s.graph), model.graph]
+    found: dict[Graph, None] = {}
+    while pending:
+        graph = pending.pop()
+        if graph not in found:
+            found[graph] = None
+            pending.extend(body for node in graph for body in node.subgraphs)
+    main, *others = found
+    return [main, *sorted(others, key=lambda graph: graph.meta.get("subgraph index", np.inf))]
 
 
 def after_cut(part: Model) -> list[str]:

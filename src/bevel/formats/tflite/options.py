@@ -32,7 +32,7 @@ def _graph_attribute(field: str) -> str | None:
     return name if name.endswith("subgraph") else None
 
 
-def read_options(operator: Table, graph_at: Callable[[int], Graph]) -> dict[str, Any]:
+def read_options(operator: Table, graph_at: Callable[[int, str], Graph]) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     for table in filter(None, (operator.fields[slot] for slot in _SLOTS)):
         for field, value in table.fields.items():
@@ -40,9 +40,8 @@ def read_options(operator: Table, graph_at: Callable[[int], Graph]) -> dict[str,
                 continue
             if name := _graph_attribute(field):
                 is_one = isinstance(value, int)
-                attributes[name] = (
-                    graph_at(value) if is_one else tuple(map(graph_at, listed(value)))
-                )
+                graphs = tuple(graph_at(i, name) for i in ([value] if is_one else listed(value)))
+                attributes[name] = graphs[0] if is_one else graphs
             elif isinstance(value, bytes):
                 attributes[field] = value.decode(errors="surrogateescape")
             elif isinstance(value, np.ndarray) and value.dtype != np.uint8:

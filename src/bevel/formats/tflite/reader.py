@@ -22,13 +22,10 @@ _MOST_EXPANDED_NODES = 2_000_000
 
 def read(data: Any, source: str = "") -> Model:
     """`data` is bytes or a memory map, which the weights go on sharing."""
-    try:
-        format = format_of(data)
-        if format is None:
-            raise BevelError("it is not a TFLite or Circle file")
-        model = _Reader(data, schema_of(format)).model()
-    except BevelError as error:
-        raise BevelError(f"cannot read {quoted(source or 'the model')}: {error}") from None
+    format = format_of(data)
+    if format is None:
+        raise BevelError("it is not a TFLite or Circle file")
+    model = _Reader(data, schema_of(format)).model()
     model.source = source
     return model
 
@@ -100,14 +97,14 @@ class _Reader:
         value: Value = item_at(self.tensors[graph_index], index, "tensor")
         return value
 
-    def graph(self, index: int) -> Graph:
+    def graph(self, index: int, scope: str = "") -> Graph:
         if index in self.open:
             raise BevelError(f"subgraph {index} calls itself")
         if index not in self.graphs:
             table = item_at(self.fields["subgraphs"], index, "subgraph")
             limits.NESTING_DEPTH.check(len(self.open), "the depth of nested subgraphs")
             self.open.append(index)
-            scope = (text(table.fields["name"]) or f"subgraph {index}") if index else ""
+            scope = scope or (f"subgraph {index}" if index else "")
             self.graphs[index] = self.new_graph(table, index, scope)
             self.open.pop()
         return self.graphs[index]
@@ -158,7 +155,8 @@ class _Reader:
         fields, graph_index = operator.fields, graph.meta["subgraph index"]
         code = item_at(self.fields["operator_codes"], fields["opcode_index"], "operator code")
         domain, name = self.operator_name(code.fields)
-        attributes = read_options(operator, self.graph)
+        path = f"{scope}/{id}".lstrip("/")
+        attributes = read_options(operator, lambda i, name: self.graph(i, f"{path}/{name}"))
         custom = self.stored_bytes(
             fields["custom_options"],
             fields["large_custom_options_offset"],
@@ -173,7 +171,7 @@ class _Reader:
         )
         node.id, node.name = id, next((value.name for value in present(node.outputs)), "")
         node.origins = (Origin(id, node.name, name, scope),)
-        node.meta = {"operator": operator, "intermediates": intermediates}
+        node.meta = {"operator": operator, "index": id, "intermediates": intermediates}
         return node
 
     def operator_name(self, code: dict[str, Any]) -> tuple[str, str]:

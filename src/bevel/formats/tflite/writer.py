@@ -9,7 +9,7 @@ import numpy as np
 
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats.tflite.archive import write_archive
-from bevel.formats.tflite.extras import Extras, Signature, extras_of, refreshed
+from bevel.formats.tflite.extras import Extras, Signature, extras_of, graphs_by_index, refreshed
 from bevel.formats.tflite.options import CUSTOM_DOMAIN, write_options
 from bevel.formats.tflite.schema import IDENTIFIERS, Schema, Table, schema_of
 from bevel.formats.tflite.tensors import stored, write_tensor
@@ -26,7 +26,7 @@ _log = logging.getLogger("bevel")
 def write(model: Model, format: str, file: BinaryIO) -> None:
     notices: list[str] = []
     extras = refreshed(extras_of(model), model.graph, notices)
-    _Writer(schema_of(format), model.graph, extras).write(file)
+    _Writer(schema_of(format), graphs_by_index(model), extras).write(file)
     for notice in notices:
         _log.warning(notice)
 
@@ -52,13 +52,10 @@ class _Tensors:
 
 
 class _Writer:
-    def __init__(self, schema: Schema, main: Graph, extras: Extras) -> None:
+    def __init__(self, schema: Schema, graphs: list[Graph], extras: Extras) -> None:
         self.schema = schema
         self.extras = extras
-        entries = [*extras.other_graphs, *(s.graph for s in extras.signatures if s.graph)]
-        reached = [graph for graph in _with_bodies([main, *entries]) if graph is not main]
-        reached.sort(key=lambda graph: graph.meta.get("subgraph index", np.inf))
-        self.graphs = {graph: index for index, graph in enumerate([main, *reached])}
+        self.graphs = {graph: index for index, graph in enumerate(graphs)}
         self.tensors = {graph: _Tensors(graph) for graph in self.graphs}
         self.buffers: list[Array | None] = [None]
         self.buffer_indices: dict[tuple[int, int], int] = {}
@@ -89,16 +86,14 @@ class _Writer:
     def pack(self, root: Any, size: int) -> memoryview:
         import flatbuffers
 
-        builder = flatbuffers.Builder(size + (1 << 20))
-        create_vector = builder.CreateNumpyVector
-
         # The generated Python code ignores the schemas' `force_align`.
-        def create_aligned_vector(array: Array) -> Any:
-            if array.dtype == np.uint8:
-                builder.Prep(ALIGNMENT, array.size)
-            return create_vector(array)
+        class AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
+            def CreateNumpyVector(self, array: Array) -> Any:
+                if array.dtype == np.uint8:
+                    self.Prep(ALIGNMENT, array.size)
+                return super().CreateNumpyVector(array)
 
-        builder.CreateNumpyVector = create_aligned_vector
+        builder = AligningBuilder(size + (1 << 20))
         builder.Finish(root.Pack(builder), IDENTIFIERS[self.schema.format])
         return memoryview(builder.Bytes)[builder.Head() :]
 
@@ -203,16 +198,6 @@ def _move_out_buffers(root: Any) -> list[tuple[Any, str, Array]]:
             operator.customOptions = None
             operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize = 1, raw.size
     return moved
-
-
-def _with_bodies(graphs: list[Graph]) -> list[Graph]:
-    found, pending = {}, graphs[::-1]
-    while pending:
-        graph = pending.pop()
-        if graph not in found:
-            found[graph] = True
-            pending.extend(body for node in graph for body in node.subgraphs)
-    return list(found)
 
 
 def _place_in_file(value: Value) -> float:

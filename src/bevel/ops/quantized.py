@@ -1,0 +1,103 @@
+"""Quantizing, dequantizing, and products of 8-bit integers."""
+
+import numpy as np
+
+from bevel.dims import Dim, Facts, ceil_div
+from bevel.graph import DType, Node, TensorType, Value
+from bevel.ops import protos
+from bevel.ops.checks import axis_of, check, check_shape, check_single, common_dtype, replaced
+from bevel.ops.linear import product_shape
+from bevel.ops.registry import rule
+from bevel.ops.window import convolved_shape
+
+_INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
+
+
+def scale_axis(node: Node) -> int | None:
+    """The axis along which a QuantizeLinear's or DequantizeLinear's scale varies, if it does."""
+    x, scale = node.inputs[0], node.inputs[1]
+    assert x is not None and scale is not None
+    if scale.size == 1 and not node.attributes.get("block_size"):
+        return None
+    return axis_of(node.attributes.get("axis", 1), x.rank)
+
+
+def _check_scale(node: Node, x: Value, scale: Value, zero_point: Value | None) -> None:
+    axis, block = scale_axis(node), node.attributes.get("block_size", 0)
+    check(block >= 0, f"block_size is {block}, but must not be negative")
+    for value in (scale, zero_point):
+        if axis is None:
+            check_single(value)
+        elif block:
+            check_shape(value, *replaced(x.shape, axis, ceil_div(x.shape[axis], block)))
+        else:
+            check_shape(value, x.shape[axis])
+
+
+def _stated(code: int, otherwise: DType) -> DType:
+    stated = protos.dtype_from_code(code) if code else None
+    return otherwise if stated is None else stated
+
+
+@rule("QuantizeLinear")
+def quantize(
+    x: Value, scale: Value, zero_point: Value | None = None, *, node: Node, output_dtype: int = 0
+) -> TensorType:
+    _check_scale(node, x, scale, zero_point)
+    return TensorType(zero_point.dtype if zero_point else _stated(output_dtype, _UINT8), x.shape)
+
+
+@rule("DequantizeLinear")
+def dequantize(
+    x: Value, scale: Value, zero_point: Value | None = None, *, node: Node, output_dtype: int = 0
+) -> TensorType:
+    _check_scale(node, x, scale, zero_point)
+    common_dtype(x, zero_point)
+    return TensorType(_stated(output_dtype, scale.dtype), x.shape)
+
+
+@rule("DynamicQuantizeLinear")
+def quantize_dynamically(x: Value) -> list[TensorType]:
+    return [TensorType(_UINT8, x.shape), TensorType(x.dtype, ()), TensorType(_UINT8, ())]
+
+
+def _check_channels(count: Dim, *values: Value | None) -> None:
+    for value in values:
+        if value is not None and value.rank < 2 and value.size != 1:
+            check_shape(value, count)
+
+
+@rule("MatMulInteger")
+def matmul_integer(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None, *, facts: Facts
+) -> TensorType:
+    shape = product_shape(a, b, facts)
+    _check_channels(a.shape[-2] if a.rank > 1 else 1, a_zero)
+    _check_channels(b.shape[-1] if b.rank > 1 else 1, b_zero)
+    return TensorType(_INT32, shape)
+
+
+@rule("ConvInteger")
+def conv_integer(
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, node: Node
+) -> TensorType:
+    shape = convolved_shape(node, x, w, None)
+    check_single(x_zero)
+    _check_channels(w.shape[0], w_zero)
+    return TensorType(_INT32, shape)
+
+
+@rule("QLinearMatMul")
+def quantized_matmul(*operands: Value, facts: Facts) -> TensorType:
+    a, _, a_zero, b, _, b_zero, _, y_zero = operands
+    return matmul_integer(a, b, a_zero, b_zero, facts=facts).with_dtype(y_zero.dtype)
+
+
+@rule("QLinearConv")
+def quantized_conv(*operands: Value, node: Node) -> TensorType:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
+    for value in (x_scale, y_scale, y_zero):
+        check_single(value)
+    sums = conv_integer(x, w, x_zero, w_zero, node=node)
+    _check_channels(w.shape[0], w_scale, *bias)
+    return sums.with_dtype(y_zero.dtype)

@@ -1,0 +1,90 @@
+"""Convolutions and matrix products of dequantized values, as products of the integers."""
+
+import numpy as np
+
+from bevel.graph import Node, Value, present
+from bevel.ops.quantized import scale_axis
+from bevel.passes.quantized.scaling import FACTOR, SCALED_SUMS, SUMS, along, arithmetic
+from bevel.passes.rewrite import Constant, Match, Op, Pattern, rewrite, scalar
+from bevel.passes.rewrite.padding import pads_with
+
+X, W, BIAS = Pattern(), Constant(), Constant()
+REAL_X, REAL_W = Op("DequantizeLinear", X), Op("DequantizeLinear", W)
+
+# Up to this many products of two bytes, and a bias of up to this size, fit a 32-bit sum.
+_MOST_TERMS, _LARGEST_BIAS = 30_000, 2**27
+
+
+def _is_bytes(dequantize: Node, channel_axis: int | None) -> bool:
+    x, scale = present(dequantize.inputs)[:2]
+    return (
+        x.dtype in (np.int8, np.uint8)
+        and scale.dtype == dequantize.output.dtype == np.float32
+        and not dequantize.attributes.get("block_size")
+        and scale_axis(dequantize) in (None, channel_axis)
+    )
+
+
+def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) -> Value | None:
+    """`weight_axis` and `result_axis` are where the output channels are."""
+    inputs, weights, w = match.producer(REAL_X), match.producer(REAL_W), match.array(W)
+    zero_point = weights.input(2)
+    if not (_is_bytes(inputs, None) and _is_bytes(weights, weight_axis)):
+        return None
+    if not 0 < w.size <= _MOST_TERMS * w.shape[weight_axis]:
+        return None
+    if zero_point is not None and zero_point.constant is None:
+        return None
+    x_zero = inputs.input(2)
+    operands = match[X], match[W], x_zero and match.reshape(x_zero, ()), zero_point
+    sums = match.add(op, *operands, **match.node.attributes)
+    x_scale, w_scale = (present(node.inputs)[1] for node in (inputs, weights))
+    w_scale = along(match, w_scale, result_axis % sums.rank, sums.rank)
+    scale = arithmetic(match, "Mul", match.reshape(x_scale, ()), w_scale)
+    return match.add("Mul", match.cast(sums, np.float32), scale)
+
+
+@rewrite(Op("Conv", REAL_X, REAL_W), shared=True)
+def integer_conv(match: Match) -> Value | None:
+    y, bias = _integer_product(match, "ConvInteger", 0, 1), match.node.input(2)
+    if y is None or bias is None:
+        return y
+    return match.add("Add", y, along(match, bias, 1, y.rank))
+
+
+@rewrite(Op("MatMul", REAL_X, REAL_W), shared=True)
+def integer_matmul(match: Match) -> Value | None:
+    return _integer_product(match, "MatMulInteger", 1, -1) if match[W].rank == 2 else None
+
+
+PADDED = Op("Pad", X)
+
+
+@rewrite(Op("ConvInteger", PADDED), shared=True)
+def pad_before_integer_conv(match: Match) -> Value | None:
+    conv = match.node
+    zero_point = scalar(conv.input(2)) if conv.input(2) else 0
+    pads = None if zero_point is None else pads_with(conv, match.producer(PADDED), zero_point)
+    if pads is None:
+        return None
+    return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
+
+
+INTEGER_PRODUCTS = (integer_conv, integer_matmul, pad_before_integer_conv)
+
+
+@rewrite(SCALED_SUMS + BIAS)
+def integer_bias(match: Match) -> Value | None:
+    """A bias that was stored in the steps of the sums joins them before they are scaled."""
+    sums, factor, bias = match[SUMS], match.array(FACTOR), match.array(BIAS)
+    if sums.producer is None or sums.producer.op not in ("ConvInteger", "MatMulInteger"):
+        return None
+    if bias.dtype != np.float32:
+        return None
+    with np.errstate(all="ignore"):
+        steps = np.rint(bias.astype(np.float64) / factor)
+        is_exact = np.allclose(steps * factor, bias, rtol=2**-22, atol=0)
+    if not (is_exact and np.all(np.abs(steps) < _LARGEST_BIAS)):
+        return None
+    biased = match.add("Add", sums, steps.astype(np.int32))
+    return match.add("Mul", match.cast(biased, np.float32), match[FACTOR])

@@ -1,0 +1,219 @@
+"""Shapes, and operators that move elements without indexing them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bevel.dims import INT64_MAX, INT64_MIN
+from bevel.errors import BevelError, quoted
+from bevel.graph import Node, Value, present
+from bevel.passes.tflite.builder import Builder, lowers
+from bevel.passes.tflite.tensors import quantization_of
+
+
+@lowers("SHAPE")
+def shape_of(b: Builder, x: Value, *, node: Node) -> Value:
+    return b.cast(b.add("Shape", x), node.output.dtype)
+
+
+@lowers("RANK")
+def rank_of(b: Builder, x: Value) -> Value:
+    return b.constant(x.rank, np.int32)
+
+
+@lowers("RESHAPE")
+def reshape(
+    b: Builder, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()
+) -> Value:
+    if shape is None or shape.rank != 1:
+        # Early converters wrote a scalar's shape as [0].
+        return checked_reshape(b, x, [] if list(new_shape) == [0] else list(new_shape))
+    if shape.data is None:
+        return b.add("Reshape", x, b.vector(shape), allowzero=1)
+    return checked_reshape(b, x, b.integers(shape, "shape"))
+
+
+def checked_reshape(b: Builder, x: Value, target: list[int]) -> Value:
+    """A fixed shape with a -1 fits many inputs, and mixes up the elements of most of them.
+
+    So the input's axes that the fixed sizes stood for must keep their size. A first Reshape, which
+    copies the other axes, fails unless they do.
+    """
+    usual, checked = b.usual_shape(x), x
+    if target.count(-1) == 1 and 0 not in (*target, *usual) and len(usual) == x.rank:
+        free_size = math.prod(usual) // -math.prod(target)
+        has_fixed_batch = x.rank > 1 and usual[0] == target[0] and free_size > 1
+        if has_fixed_batch and not isinstance(x.shape[0], int):
+            checked = b.add("Reshape", checked, [target[0], *[0] * (x.rank - 1)])
+        row = math.prod(target[target.index(-1) + 1 :])
+        start = next((a for a in range(x.rank, 0, -1) if math.prod(usual[a:]) == row), x.rank)
+        if not all(isinstance(dim, int) for dim in x.shape[start:]):
+            checked = b.add("Reshape", checked, [*[0] * start, row])
+    return b.add("Reshape", checked, target, allowzero=int(0 in target))
+
+
+@lowers("SQUEEZE")
+def squeeze(b: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
+    return b.add("Squeeze", x, list(squeeze_dims) or None)
+
+
+@lowers("EXPAND_DIMS")
+def expand_dims(b: Builder, x: Value, axis: Value) -> Value:
+    return b.add("Unsqueeze", x, b.vector(axis))
+
+
+@lowers("TRANSPOSE")
+def transpose(b: Builder, x: Value, perm: Value) -> Value:
+    return b.transposed(x, [range(x.rank)[axis] for axis in b.integers(perm, "permutation")])
+
+
+@lowers("CONCATENATION")
+def concatenate(b: Builder, *parts: Value, node: Node, axis: int = 0) -> Value:
+    y = b.add("Concat", *(b.requantized(part, node.output) for part in parts), axis=axis)
+    if node.attributes.get("fused_activation_function", "NONE") == "NONE":
+        return y
+    quantization = quantization_of(node.output)
+    return b.result(b.dequantized(y, quantization) if quantization else y)
+
+
+@lowers("PACK")
+def pack(b: Builder, *parts: Value, axis: int = 0) -> Value:
+    return b.add("Concat", *(b.add("Unsqueeze", part, [axis]) for part in parts), axis=axis)
+
+
+@lowers("UNPACK")
+def unpack(b: Builder, x: Value, *, node: Node, axis: int = 0) -> list[Value]:
+    pieces = _pieces(b, x, [1] * len(node.outputs), axis)
+    return [b.add("Squeeze", piece, [axis]) for piece in pieces]
+
+
+@lowers("SPLIT")
+def split(b: Builder, axis: Value, x: Value, *, node: Node) -> list[Value]:
+    """With sizes given, since ONNX's Split would let the last piece be shorter."""
+    index, count = b.integers(axis, "axis")[0], len(node.outputs)
+    size = b.add("Div", b.add("Gather", b.add("Shape", x), [index]), count)
+    return _pieces(b, x, b.add("Concat", *[size] * count, axis=0), index)
+
+
+@lowers("SPLIT_V")
+def split_by_sizes(b: Builder, x: Value, sizes: Value, axis: Value) -> list[Value]:
+    """A size of -1 takes the rest."""
+    index, sizes = b.integers(axis, "axis")[0], b.vector(sizes)
+    if sizes.constant is None or -1 in sizes.constant:
+        given = b.add("ReduceSum", b.add("Max", sizes, 0))
+        rest = b.add("Sub", b.add("Gather", b.add("Shape", x), [index]), given)
+        sizes = b.add("Where", b.add("Equal", sizes, -1), rest, sizes)
+    return _pieces(b, x, sizes, index)
+
+
+def _pieces(b: Builder, x: Value, sizes: Value | list[int], axis: int) -> list[Value]:
+    whole = b.quantizations.get(x)
+    for piece in present(b.node.outputs):
+        if quantization_of(piece) != whole and (whole is None or whole.axis is None):
+            raise BevelError(f"the quantization of {quoted(piece.name)} differs from its input's")
+    return b.add_many("Split", len(b.node.outputs), x, sizes, axis=axis)
+
+
+def _zero(b: Builder, x: Value) -> Value:
+    quantization = b.quantizations.get(x)
+    return b.like(x, quantization.zero_points[0] if quantization else 0)
+
+
+def _pads(b: Builder, paddings: Value) -> Value:
+    return b.vector(b.transposed(paddings, (1, 0)))
+
+
+@lowers("PAD", "PADV2")
+def pad(b: Builder, x: Value, paddings: Value, fill: Value | None = None) -> Value:
+    fill = _zero(b, x) if fill is None else b.add("Reshape", fill, [])
+    return b.add("Pad", x, _pads(b, paddings), fill)
+
+
+@lowers("MIRROR_PAD")
+def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str = "REFLECT") -> Value:
+    if mode == "REFLECT":
+        return b.add("Pad", x, _pads(b, paddings), mode="reflect")
+    amounts = b.integers(paddings, "paddings")
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        head = [b.add("Slice", x, [before - 1], [INT64_MIN], [axis], [-1])] if before else []
+        tail = [b.add("Slice", x, [-1], [-after - 1], [axis], [-1])] if after else []
+        x = b.add("Concat", *head, x, *tail, axis=axis) if head or tail else x
+    return x
+
+
+@lowers("REVERSE_V2")
+def reverse(b: Builder, x: Value, axes: Value) -> Value:
+    count = len(b.integers(axes, "axes"))
+    return b.add("Slice", x, [INT64_MAX] * count, [INT64_MIN] * count, b.vector(axes), [-1] * count)
+
+
+@lowers("TILE")
+def tile(b: Builder, x: Value, repeats: Value) -> Value:
+    return b.add("Tile", x, b.vector(repeats))
+
+
+@lowers("BROADCAST_TO")
+def broadcast_to(b: Builder, x: Value, shape: Value) -> Value:
+    return b.add("Expand", x, b.vector(shape))
+
+
+@lowers("BROADCAST_ARGS")
+def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
+    lengths = [b.usual_shape(shape)[0] for shape in (first, second)]
+    x, y = (
+        b.add("Concat", np.ones(max(lengths) - length, shape.dtype), shape, axis=0)
+        for shape, length in zip((first, second), lengths, strict=True)
+    )
+    return b.add("Where", b.add("Equal", x, b.like(first, 1)), y, x)
+
+
+@lowers("FILL")
+def fill(b: Builder, shape: Value, element: Value) -> Value:
+    return broadcast_to(b, element, shape)
+
+
+@lowers("ZEROS_LIKE")
+def zeros_like(b: Builder, x: Value) -> Value:
+    return b.add("Expand", _zero(b, x), b.add("Shape", x))
+
+
+@lowers("RANGE")
+def arithmetic_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:
+    return b.add("Range", start, limit, step)
+
+
+def _spatial_sizes(b: Builder, x: Value, count: int) -> list[Value]:
+    return [b.add("Shape", x, start=axis, end=axis + 1) for axis in range(1, count + 1)]
+
+
+@lowers("SPACE_TO_BATCH_ND")
+def space_to_batch(b: Builder, x: Value, block_shape: Value, paddings: Value) -> Value:
+    blocks = b.integers(block_shape, "block shape")
+    count, rank = len(blocks), x.rank
+    none = [0] * (rank - count - 1)
+    before, after = b.add_many("Split", 2, _pads(b, paddings), [count, count])
+    x = b.add("Pad", x, b.add("Concat", [0], before, none, [0], after, none, axis=0), _zero(b, x))
+    sizes = [
+        b.add("Div", size, n) for size, n in zip(_spatial_sizes(b, x, count), blocks, strict=True)
+    ]
+    rest = b.add("Shape", x, start=count + 1)
+    pairs = [dim for size, n in zip(sizes, blocks, strict=True) for dim in (size, [n])]
+    x = b.add("Reshape", x, b.add("Concat", [0], *pairs, rest, axis=0))
+    end = 2 * count + 1
+    x = b.transposed(x, (*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + count)))
+    return b.add("Reshape", x, b.add("Concat", [-1], *sizes, rest, axis=0))
+
+
+@lowers("BATCH_TO_SPACE_ND")
+def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Value:
+    blocks = b.integers(block_shape, "block shape")
+    count, rank = len(blocks), x.rank
+    rest = b.add("Shape", x, start=count + 1)
+    size = b.add("Mul", b.add("Shape", x, start=1, end=count + 1), blocks)
+    x = b.add("Reshape", x, b.add("Concat", [*blocks, -1], b.add("Shape", x, start=1), axis=0))
+    pairs = [axis for i in range(count) for axis in (count + 1 + i, i)]
+    x = b.transposed(x, (count, *pairs, *range(2 * count + 1, rank + count)))
+    x = b.add("Reshape", x, b.add("Concat", [0], size, rest, axis=0))
+    before, after = b.add_many("Split", 2, _pads(b, crops), [count, count])
+    return b.add("Slice", x, before, b.add("Sub", size, after), list(range(1, count + 1)))

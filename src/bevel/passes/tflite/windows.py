@@ -1,0 +1,226 @@
+"""Convolutions, pooling and resizing, which ONNX defines with channels first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bevel.errors import BevelError
+from bevel.graph import Array, Node, Quantization, Value
+from bevel.limits import FOLDED_BYTES
+from bevel.passes.tflite.builder import Builder, lowers
+from bevel.passes.tflite.layers import real_bias
+
+# LiteRT averages the stored integers and rounds halves away from zero. Dividing by this does the
+# same under round-to-even, for any window of fewer than 2,000 elements.
+_JUST_UNDER_ONE = np.float32(1 - 2**-20)
+
+
+def channels_first(b: Builder, x: Value) -> Value:
+    return b.transposed(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def channels_last(b: Builder, y: Value, rank: int = 4) -> Value:
+    return b.transposed(y, (0, *range(2, rank), 1))
+
+
+def _per_axis(node: Node, field: str, rank: int = 4) -> tuple[int, ...]:
+    sizes = tuple(node.attributes.get(field.format(axis), 1) for axis in "dhw"[5 - rank :])
+    if min(sizes, default=0) < 1:
+        raise BevelError(f"its {field.format('*')} must be at least 1, not {sizes}")
+    return sizes
+
+
+def _window(node: Node, x: Value, kernel: Sequence[int]) -> dict[str, Any]:
+    """ONNX's attributes for an operator's window on `x`, with explicit pads where sizes allow."""
+    strides = _per_axis(node, "stride_{}", x.rank)
+    dilations = _per_axis(node, "dilation_{}_factor", x.rank)
+    window: dict[str, Any] = {"kernel_shape": tuple(kernel), "strides": strides}
+    if max(dilations) > 1:
+        window["dilations"] = dilations
+    if node.attributes.get("padding", "SAME") != "SAME":
+        return window
+    totals = []
+    for size, width, stride, dilation in zip(
+        x.shape[1:-1], kernel, strides, dilations, strict=True
+    ):
+        overhang = 0 if stride == 1 or width == 1 else (size - 1) % stride
+        if not isinstance(overhang, int):
+            return {**window, "auto_pad": "SAME_UPPER"}
+        totals.append(max((width - 1) * dilation - overhang, 0))
+    return {**window, "pads": (*(t // 2 for t in totals), *(t - t // 2 for t in totals))}
+
+
+_FILTER_ORDERS = {
+    "CONV_2D": (0, 3, 1, 2),
+    "DEPTHWISE_CONV_2D": (3, 0, 1, 2),
+    "CONV_3D": (4, 3, 0, 1, 2),
+}
+
+
+@lowers(*_FILTER_ORDERS)
+def convolution(
+    b: Builder, x: Value, weights: Value, bias: Value | None = None, *, node: Node
+) -> Value:
+    order = _FILTER_ORDERS[node.op_type]
+    if x.rank != len(order) or weights.rank != len(order):
+        raise BevelError(f"its input and filter must have rank {len(order)}")
+    _, depth, *kernel = (b.usual_shape(weights)[axis] for axis in order)
+    channels = x.shape[-1] if isinstance(x.shape[-1], int) else b.usual_shape(x)[-1]
+    bias = real_bias(b, bias, x, weights)
+    operands = b.real(channels_first(b, x)), b.real(b.transposed(weights, order))
+    y = b.add("Conv", *operands, bias, group=max(channels // depth, 1), **_window(node, x, kernel))
+    return channels_last(b, b.result(y), x.rank)
+
+
+@lowers("TRANSPOSE_CONV")
+def transposed_convolution(
+    b: Builder,
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    padding: str = "SAME",
+) -> Value:
+    strides = _per_axis(node, "stride_{}")
+    size = b.add("Slice", b.vector(shape), [1], [3])
+    cropped = _same_padding(b, size, weights, strides) if padding == "SAME" else [0, 0]
+    return _spread(b, x, weights, bias, strides, b.add("Div", cropped, 2), size)
+
+
+@lowers("tflite.custom.Convolution2DTransposeBias")
+def mediapipe_transposed_convolution(
+    b: Builder, x: Value, weights: Value, bias: Value, *, custom_options: Array
+) -> Value:
+    """The options are a C struct: the padding (1 is SAME), then the strides across and down."""
+    padding, across, down = np.frombuffer(custom_options.tobytes(), "<i4", 3).tolist()
+    if min(across, down) < 1:
+        raise BevelError("its strides must be at least 1")
+    strides, size = (down, across), b.add("Shape", x, start=1, end=3)
+    cropped = _same_padding(b, size, weights, strides) if padding == 1 else [0, 0]
+    full = b.add("Add", b.add("Mul", b.add("Sub", size, 1), strides), b.usual_shape(weights)[1:3])
+    size = b.add("Sub", full, cropped)
+    return _spread(b, x, weights, bias, strides, b.add("Div", cropped, 2), size)
+
+
+def _same_padding(b: Builder, size: Value, weights: Value, strides: Sequence[int]) -> Value:
+    overhang = b.add("Mod", b.add("Sub", size, 1), strides)
+    reach = [width - 1 for width in b.usual_shape(weights)[1:3]]
+    return b.add("Max", b.add("Sub", reach, overhang), 0)
+
+
+def _spread(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    strides: tuple[int, ...],
+    start: Value,
+    size: Value,
+) -> Value:
+    """The part of the full transposed convolution that has this start and size."""
+    operands = (
+        b.real(channels_first(b, x)),
+        b.real(b.transposed(weights, (3, 0, 1, 2))),
+        real_bias(b, bias, x, weights),
+    )
+    if start.constant is None or size.constant is None or {*map(type, x.shape[1:3])} != {int}:
+        extra = tuple(stride - 1 for stride in strides)
+        y = b.add("ConvTranspose", *operands, strides=strides, output_padding=extra)
+        y = b.add("Slice", y, start, b.add("Add", start, size), [2, 3])
+    else:
+        full = (np.array(x.shape[1:3]) - 1) * strides + b.usual_shape(weights)[1:3]
+        after = (full - start.constant - size.constant).tolist()
+        pads = (*start.constant.tolist(), *(max(n, 0) for n in after))
+        extra = tuple(max(-n, 0) for n in after)
+        y = b.add("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
+    return channels_last(b, b.result(y))
+
+
+@lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
+def pool(b: Builder, x: Value, *, node: Node, filter_height: int, filter_width: int) -> Value:
+    window = _window(node, x, (filter_height, filter_width))
+    planes = channels_first(b, x)
+    if node.op_type == "MAX_POOL_2D":
+        y = b.add("MaxPool", b.real(planes), **window)
+    elif node.op_type == "L2_POOL_2D":
+        reals = b.real(planes)
+        y = b.add("Sqrt", b.add("AveragePool", b.add("Mul", reals, reals), **window))
+    elif x in b.quantizations:
+        mean = b.add("AveragePool", b.dequantized(planes, Quantization((1.0,), (0,))), **window)
+        stored = b.add("QuantizeLinear", mean, _JUST_UNDER_ONE, b.like(x, 0))
+        if node.attributes.get("fused_activation_function", "NONE") == "NONE":
+            return channels_last(b, stored)
+        y = b.dequantized(stored, b.quantizations[x])
+    else:
+        y = b.add("AveragePool", planes, **window)
+    return channels_last(b, b.result(y))
+
+
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+    return (
+        "half_pixel" if half_pixel_centers else "align_corners" if align_corners else "asymmetric"
+    )
+
+
+@lowers("RESIZE_BILINEAR")
+def resize_bilinear(
+    b: Builder,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    mode = _coordinates(align_corners, half_pixel_centers)
+    y = _resized(b, b.real(channels_first(b, x)), size, "linear", mode)
+    return channels_last(b, b.result(y))
+
+
+@lowers("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(
+    b: Builder,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    olds = [dim for dim in x.shape[1:3] if isinstance(dim, int)]
+    mode = _coordinates(align_corners, half_pixel_centers)
+    if len(olds) == 2 and size.constant is not None:
+        pairs = list(zip(olds, b.integers(size, "size"), strict=True))
+        if align_corners or any(new % old for old, new in pairs):
+            for axis, (old, new) in enumerate(pairs, 1):
+                x = b.add(
+                    "Gather", x, _nearest(old, new, align_corners, half_pixel_centers), axis=axis
+                )
+            return x
+        mode = "asymmetric"
+    rounding = "floor" if mode == "asymmetric" else "round_prefer_ceil"
+    y = _resized(b, channels_first(b, x), size, "nearest", mode, nearest_mode=rounding)
+    return channels_last(b, y)
+
+
+def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """In LiteRT's own float32 arithmetic, since that decides the ties."""
+    FOLDED_BYTES.check(8 * new, "the size of its table of rows")
+    corner = int(align_corners and new > 1)
+    scale = np.float32(old - corner) / np.float32(max(new - corner, 1))
+    positions = (np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * scale
+    indices: Array = np.floor(positions.astype(np.float64) + align_corners / 2).astype(np.int64)
+    return indices.clip(0, old - 1)
+
+
+def _resized(b: Builder, x: Value, size: Value, mode: str, coordinates: str, **more: str) -> Value:
+    sizes = b.add("Concat", b.add("Shape", x, end=2), b.vector(size), axis=0)
+    more["coordinate_transformation_mode"] = coordinates
+    return b.add("Resize", x, None, None, sizes, mode=mode, **more)
+
+
+@lowers("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def regroup_depth(b: Builder, x: Value, *, node: Node, block_size: int) -> Value:
+    op = node.op_type.title().replace("_", "")
+    return channels_last(b, b.add(op, channels_first(b, x), blocksize=block_size))
