@@ -1,12 +1,17 @@
 """Bevel: an inference engine that you can open up."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Model, Node, Quantization, TensorType, Value
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "BevelError", "Graph", "Model", "Node", "Quantization", "Runner", "Session", "TensorType",
+    "Value", "load", "optimize", "select",
+]  # fmt: skip
 
 # Imported on first use: a warm start needs none of the readers, rules or passes.
 _LATE = {
@@ -17,14 +22,27 @@ _LATE = {
     "Runner": "bevel.runtime.runner",
 }
 
-__all__ = ["BevelError", "Graph", "Model", "Node", "Quantization", "TensorType", "Value"]
+if TYPE_CHECKING:
+    from bevel.formats import load
+    from bevel.passes.optimize import optimize
+    from bevel.passes.select import select
+    from bevel.runtime.runner import Runner
+    from bevel.runtime.session import Session
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATE:
+            raise AttributeError(f"module 'bevel' has no attribute {name!r}")
+        found = globals()[name] = getattr(import_module(_LATE[name]), name)
+        return found
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LATE:
-        raise AttributeError(f"module 'bevel' has no attribute {name!r}")
-    return getattr(import_module(_LATE[name]), name)
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 Graph.define = lambda node: import_module("bevel.ops").define(node)
+Graph.infer_types = lambda graph, strict: import_module("bevel.passes.infer").infer(
+    graph, strict=strict
+)
 Model.write = lambda model, path: import_module("bevel.formats").save(model, path)

@@ -16,6 +16,7 @@ import typer
 
 from bevel.dims import INT64_MAX
 from bevel.errors import printable, quoted
+from bevel.graph import Graph
 
 ModelArgument = Annotated[
     str,
@@ -54,6 +55,20 @@ def parse_shapes(texts: Iterable[str] | None) -> dict[str, tuple[int, ...]]:
         if name in shapes:
             raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--shape")
         shapes[name] = _parse_shape(dims)
+    return shapes
+
+
+def named_shapes(texts: Iterable[str] | None, graph: Graph) -> dict[str, tuple[int, ...]]:
+    """As `parse_shapes`, with a shape that has no name given to the graph's only input."""
+    shapes = parse_shapes(texts)
+    if "" in shapes:
+        names = [value.name for value in graph.inputs if value.data is None]
+        if len(names) != 1:
+            listed = ", ".join(map(quoted, names)) or "none"
+            raise typer.BadParameter(
+                f"give NAME= first; the inputs are {listed}", param_hint="--shape"
+            )
+        shapes[names[0]] = shapes.pop("")
     return shapes
 
 

@@ -12,6 +12,7 @@ from bevel.graph.node import (
     merged_origins,
     present,
 )
+from bevel.graph.order import node_ids, scopes, walk
 from bevel.graph.types import Array, DType, Quantization, Shape, TensorType
 
 __all__ = [
@@ -32,5 +33,8 @@ __all__ = [
     "copy_value",
     "extract",
     "merged_origins",
+    "node_ids",
     "present",
+    "scopes",
+    "walk",
 ]

@@ -8,10 +8,11 @@ from bevel.graph.node import Node, Value
 
 
 def copy_graph(graph: Graph) -> Graph:
-    twin = _empty_like(graph)
+    twin = empty_like(graph)
     mapping = {value: copy_value(value, twin) for value in graph.values.values()}
     twin.inputs, twin.input_ids = [mapping[v] for v in graph.inputs], list(graph.input_ids)
     twin.captures = [mapping[v] for v in graph.captures]
+    twin.types_are_stale = graph.types_are_stale
     copy_nodes(graph, twin, mapping)
     twin.set_outputs((mapping[v] for v in graph.outputs), graph.output_ids)
     return twin
@@ -21,7 +22,7 @@ def extract(
     graph: Graph, nodes: Iterable[Node], inputs: Sequence[Value], outputs: Sequence[Value]
 ) -> Graph:
     """A new graph of `nodes`, given in order. Constants that are not among `inputs` come along."""
-    part = _empty_like(graph)
+    part = empty_like(graph)
     mapping = {value: copy_value(value, part) for value in inputs}
     part.inputs, part.input_ids = [mapping[v] for v in inputs], list(range(len(inputs)))
     copy_nodes(nodes, part, mapping)
@@ -59,7 +60,7 @@ def _mapped(value: Value, into: Graph, mapping: MutableMapping[Value, Value]) ->
     return mapping[value]
 
 
-def _empty_like(graph: Graph) -> Graph:
+def empty_like(graph: Graph) -> Graph:
     twin = Graph(graph.name, graph.opsets)
     twin.meta, twin.facts = dict(graph.meta), graph.facts.copy()
     return twin

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
-import numpy as np
-
-from bevel.dims import Facts, symbol
-from bevel.errors import BevelError, quoted
-from bevel.graph.node import Node, Value, present
-from bevel.graph.order import topological
-from bevel.graph.types import Quantization, TensorType
+from bevel.dims import Facts
+from bevel.errors import BevelError, near_matches, quoted
+from bevel.graph import dot, text
+from bevel.graph.integrity import check_links
+from bevel.graph.node import Node, Value, plain_attributes, present
+from bevel.graph.order import node_ids, topological
+from bevel.graph.types import Quantization, TensorType, as_array, declared_type
 
 DEFAULT_OPSET = 23
 
@@ -21,10 +22,13 @@ class Graph:
     """Nodes, and the ordered inputs and outputs through which a caller binds arrays.
 
     An edit is checked before anything changes, so one that is refused leaves the graph as it was.
+    No edit walks the graph: a cycle is found by the next iteration, and the types downstream of
+    an edit are brought up to date by `infer`.
     """
 
-    # Operators are a later layer. `bevel/__init__.py` connects this to their rules.
+    # Operators are a later layer. `bevel/__init__.py` connects these to their rules.
     define: ClassVar[Callable[[Node], None]]
+    infer_types: ClassVar[Callable[[Graph, bool], None]]
 
     def __init__(self, name: str = "", opsets: Mapping[str, int] | None = None) -> None:
         self.name = name
@@ -36,6 +40,8 @@ class Graph:
         self.output_ids: list[int] = []
         self.facts = Facts()
         self.meta: dict[str, Any] = {}
+        self.types_are_stale = False
+        self._captured: dict[Value, Value] = {}
         self._nodes: dict[Node, None] = {}
         self._values: dict[str, Value] = {}
         self._output_counts: Counter[Value] = Counter()
@@ -70,6 +76,19 @@ class Graph:
     def is_output(self, value: Value) -> bool:
         return self._output_counts[value] > 0
 
+    def node(self, key: int | str) -> Node:
+        """The node with this id, or this name, or an output of this name."""
+        if isinstance(key, str):
+            value = self._values.get(key)
+            named = (node for node in self._nodes if key and node.name == key)
+            found = next(named, value.producer if value else None)
+        else:
+            found = next((node for node, id in node_ids(self).items() if id == key), None)
+        if found is None:
+            hint = near_matches(str(key), [*(node.name for node in self._nodes), *self._values])
+            raise BevelError(f"the graph has no node {quoted(key)}{hint}")
+        return found
+
     def add_input(
         self,
         name: str,
@@ -81,15 +100,13 @@ class Graph:
     ) -> Value:
         """A dim is a number, a name, or None for a size that has no name."""
         binding_id = _free_id(self.input_ids, binding_id, "input")
-        if shape is not None:
-            spelled = (f"{name}[{i}]" if dim is None else dim for i, dim in enumerate(shape))
-            shape = tuple(symbol(dim) if isinstance(dim, str) else dim for dim in spelled)
-        value = self.new_value(name, TensorType(np.dtype(dtype), shape, quantization))
+        value = self.new_value(name, declared_type(name, dtype, shape, quantization))
         self.mark_input(value, binding_id)
         return value
 
     def add_constant(self, data: Any, name: str | None = None) -> Value:
-        array = np.asarray(data)
+        """The array is not copied, so leave it unchanged."""
+        array = as_array(data)
         value = self.new_value(name, TensorType(array.dtype, array.shape))
         value.data = value.known = array
         return value
@@ -99,6 +116,29 @@ class Graph:
         self.output_ids.append(_free_id(self.output_ids, binding_id, "output"))
         self.outputs.append(value)
         self._output_counts[value] += 1
+
+    def remove_input(self, value: Value) -> None:
+        if value not in self.inputs:
+            raise BevelError(f"{quoted(value.name)} is not an input of this graph")
+        self._check_unread(value, "remove", "the input")
+        place = self.inputs.index(value)
+        del self.inputs[place], self.input_ids[place], self._values[value.name]
+
+    def remove_output(self, value: Value) -> None:
+        if not self.is_output(value):
+            raise BevelError(f"{quoted(value.name)} is not an output of this graph")
+        place = self.outputs.index(value)
+        del self.outputs[place], self.output_ids[place]
+        self._output_counts[value] -= 1
+
+    def capture(self, outer: Value) -> Value:
+        """In a body not yet given to `add`: what stands here for a value of the graph around it."""
+        if outer not in self._captured:
+            name = None if outer.name in self._values else outer.name
+            inner = self._captured[outer] = self.new_value(name, outer.type)
+            inner.known = outer.known
+            self.captures.append(inner)
+        return self._captured[outer]
 
     def add(
         self,
@@ -110,43 +150,70 @@ class Graph:
         captures: Sequence[Value] = (),
         **attributes: Any,
     ) -> Node:
-        """Checks a node, infers its outputs' types and adds it. Arrays become constants."""
-        self._check_owned([v for v in (*inputs, *captures) if isinstance(v, Value)])
+        """Checks a node, infers its outputs' types and adds it.
+
+        An input is a value, None if it is absent, or numbers, which become a constant. `outputs`
+        is a count or a list of names, with None for any name and "" for an absent output.
+        """
         domain = op.rpartition(".")[0]
-        node = Node(self, op, domain, version or self.opsets.get(domain, 1), attributes)
+        version = version or self.opsets.get(domain, 1)
+        node = Node(self, op, domain, version, plain_attributes(attributes))
         node.name = name
-        made: list[Value] = []
-
-        def record(value: Value) -> Value:
-            made.append(value)
-            return value
-
-        try:
-            operands = [
-                x if x is None or isinstance(x, Value) else record(self.add_constant(x))
-                for x in inputs
-            ]
+        bodies = node.subgraphs
+        if bodies and not captures:
+            captures = list(dict.fromkeys(v for body in bodies for v in body._captured))
+        given = [v for v in (*inputs, *captures) if isinstance(v, Value)]
+        self._check_owned(given)
+        if any(body is self for body in bodies):
+            raise BevelError("a graph cannot be a body of its own node")
+        for body in bodies:
+            if body._captured or not body.captures:
+                body.captures = [body.capture(value) for value in captures]
+        with self._undone_on_error():
+            operands = [self._operand(x, given) for x in inputs]
             node.inputs, node.capture_count = (*operands, *captures), len(captures)
-            names = [None] * outputs if isinstance(outputs, int) else outputs
-            node.outputs = tuple(None if n == "" else record(self.new_value(n)) for n in names)
+            names = [outputs] if isinstance(outputs, str) else outputs
+            names = [None] * names if isinstance(names, int) else names
+            node.outputs = tuple(None if n == "" else self.new_value(n) for n in names)
             Graph.define(node)
-        except BaseException:
-            for value in made:
-                del self._values[value.name]
-            raise
+        for body in bodies:
+            body._captured = {}
         self.opsets.setdefault(domain, node.version)
         self.attach(node)
         return node
 
-    def erase(self, node: Node) -> None:
-        if node not in self._nodes:
-            raise BevelError(f"{node} is not in this graph")
-        for value in present(node.outputs):
-            if value.uses or self.is_output(value):
-                reader = value.readers[0] if value.uses else "the graph's outputs"
-                raise BevelError(f"cannot erase {node}: {reader} still reads {quoted(value.name)}")
+    def insert_after(self, value: Value, op: str, *others: Any, **options: Any) -> Node:
+        """Adds `op(value, *others)`, and makes all that read `value` read its result instead."""
+        self._check_replaceable(value)
+        node = self.add(op, value, *others, **options)
+        self.types_are_stale |= node.output.type != value.type
+        self.replace_uses(value, node.output)
+        return node
+
+    def insert_before(self, reader: Node, port: int, op: str, *others: Any, **options: Any) -> Node:
+        """Puts `op(x, *others)` on the one edge that brings `x` to input `port` of `reader`."""
+        self._check_member(reader)
+        value = reader.inputs[port] if 0 <= port < len(reader.inputs) else None
+        if value is None:
+            raise BevelError(f"{reader} has no input {port}")
+        node = self.add(op, value, *others, **options)
+        self.types_are_stale |= node.output.type != value.type
+        self.set_input(reader, port, node.output)
+        return node
+
+    def erase(self, node: Node, *, bypass: bool = False) -> None:
+        """Removes a node that nothing reads. With `bypass`, its first input takes its place."""
+        self._check_member(node)
+        outputs = present(node.outputs)
+        for value in outputs[1:] if bypass else outputs:
+            self._check_unread(value, "erase", node)
+        if bypass and outputs:
+            if (source := node.input(0)) is None:
+                raise BevelError(f"cannot bypass {node}: it has no input")
+            self.types_are_stale |= source.type != node.output.type
+            self.replace_uses(node.output, source)
         self.set_inputs(node, ())
-        for value in present(node.outputs):
+        for value in outputs:
             del self._values[value.name]
         del self._nodes[node]
 
@@ -158,8 +225,7 @@ class Graph:
         self._check_owned([old, new])
         if old is new:
             return
-        if self.is_output(old) and old.producer is None:
-            raise BevelError(f"cannot replace {quoted(old.name)}: it is an output with no node")
+        self._check_replaceable(old)
         for node, port in list(old.uses):
             if node is not new.producer:
                 self.set_input(node, port, new)
@@ -181,19 +247,57 @@ class Graph:
                 del self._values[value.name]
 
     def rename(self, value: Value, name: str) -> None:
-        if self._values.get(name, value) is not value:
-            raise BevelError(f"the graph already has a value named {quoted(name)}")
+        self._check_owned([value])
+        if name != value.name:
+            self._check_free(name)
         del self._values[value.name]
         value.name = name
         self._values[name] = value
 
-    # The steps below check no types. Readers and passes build with them.
+    def copy(self) -> Graph:
+        """A graph that can be edited apart from this one. The weights' arrays are shared."""
+        from bevel.graph.copying import copy_graph
+
+        return copy_graph(self)
+
+    def infer(self) -> None:
+        """Types every value, in bodies too. If a node cannot take its inputs, nothing changes."""
+        from bevel.graph.inferred import inferred_types
+
+        for value, type in inferred_types(self, strict=True).items():
+            value.type = type
+        self.types_are_stale = False
+
+    def verify(self) -> None:
+        """Raises a `BevelError` for a cycle, a broken link, or a node that is not valid."""
+        check_links(self)
+        Graph.infer_types(self.copy(), True)
+
+    def to_dot(
+        self,
+        *,
+        colours: Callable[[Node], str | None] | None = None,
+        legend: Mapping[str, str] | None = None,
+    ) -> str:
+        """The graph for Graphviz. `colours` fills a node's box; `legend` maps labels to colours."""
+        return dot.to_dot(self, colours, legend)
+
+    def __str__(self) -> str:
+        return text.to_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {quoted(self.name)}: {len(self):,} nodes>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        return dot.for_notebook(self)
+
+    # The rest is internal. These steps check no types, and readers and passes build with them.
 
     def new_value(self, name: str | None = None, type: TensorType | None = None) -> Value:
         if name is None:
             name = self._unused_name()
-        elif name in self._values:
-            raise BevelError(f"the graph already has a value named {quoted(name)}")
+        else:
+            self._check_free(name)
         value = self._values[name] = Value(self, name, type or TensorType())
         return value
 
@@ -235,14 +339,53 @@ class Graph:
         self.output_ids = list(range(len(self.outputs)) if ids is None else ids)
         self._output_counts = Counter(self.outputs)
 
+    def _operand(self, x: Any, beside: list[Value]) -> Value | None:
+        if x is None or isinstance(x, Value):
+            return x
+        return self.add_constant(as_array(x, [value.type for value in beside]))
+
+    @contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        count, serial, facts = len(self._values), self._serial, self.facts.copy()
+        try:
+            yield
+        except BaseException:
+            while len(self._values) > count:
+                self._values.popitem()
+            self._serial = serial
+            vars(self.facts).update(vars(facts))  # In place, since bodies may share the object.
+            raise
+
     def _unused_name(self) -> str:
         while (name := f"_v{self._serial}") in self._values:
             self._serial += 1
         self._serial += 1
         return name
 
+    def _check_free(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise BevelError(f"a value needs a name, and {name!r} is not one")
+        if name in self._values:
+            raise BevelError(f"the graph already has a value named {quoted(name)}")
+
+    def _check_member(self, node: Node) -> None:
+        if node not in self._nodes:
+            raise BevelError(f"{node} is not in this graph")
+
+    def _check_unread(self, value: Value, verb: str, subject: object) -> None:
+        if value.uses or self.is_output(value):
+            reader = value.readers[0] if value.uses else "the graph's caller"
+            raise BevelError(f"cannot {verb} {subject}: {reader} still reads {quoted(value.name)}")
+
+    def _check_replaceable(self, value: Value) -> None:
+        self._check_owned([value])
+        if self.is_output(value) and value.producer is None:
+            raise BevelError(f"cannot replace {quoted(value.name)}: it is an output with no node")
+
     def _check_owned(self, values: Iterable[Value]) -> None:
         for value in values:
+            if not isinstance(value, Value):
+                raise BevelError(f"{value!r} is not a value; a node's first is its `output`")
             if self._values.get(value.name) is not value:
                 raise BevelError(f"value {quoted(value.name)} is not in this graph")
 

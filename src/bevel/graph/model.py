@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from bevel.errors import quoted
 from bevel.graph.graph import Graph
 
 
@@ -23,4 +24,25 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, whole or not at all, in the format that the suffix names."""
+        if self.graph.types_are_stale:
+            self.graph.infer()
         Model.write(self, path)
+
+    def copy(self) -> Model:
+        return self.with_graph(self.graph.copy())
+
+    def with_graph(self, graph: Graph) -> Model:
+        """A model of another graph, with this one's format and metadata."""
+        twin = Model(graph, format=self.format)
+        twin.meta = dict(self.meta)
+        return twin
+
+    def __str__(self) -> str:
+        return str(self.graph)
+
+    def __repr__(self) -> str:
+        source = f" from {quoted(self.source)}" if self.source else ""
+        return f"<Model{source}: {self.format}, {len(self.graph):,} nodes>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        return self.graph._repr_mimebundle_()

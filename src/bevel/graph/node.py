@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from bevel.dims import Dim, product
 from bevel.errors import printable, quoted
 from bevel.graph.types import Array, DType, Shape, TensorType
@@ -160,15 +162,20 @@ class Node:
         return present(self.outputs)[0]
 
     @property
-    def subgraphs(self) -> list[Graph]:
+    def bodies(self) -> dict[str, Graph]:
+        """The graphs among the attributes, by name. Those of a list are "name[index]"."""
         kind = type(self.graph)
-        found: list[Graph] = []
-        for attribute in self.attributes.values():
+        found: dict[str, Graph] = {}
+        for name, attribute in self.attributes.items():
             if isinstance(attribute, kind):
-                found.append(attribute)
+                found[name] = attribute
             elif isinstance(attribute, tuple) and attribute and isinstance(attribute[0], kind):
-                found.extend(attribute)
+                found.update((f"{name}[{i}]", body) for i, body in enumerate(attribute))
         return found
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return list(self.bodies.values())
 
     def input(self, index: int) -> Value | None:
         """An operand, or None if it is absent or past the last."""
@@ -187,6 +194,17 @@ class Node:
 
 def present(values: Iterable[Value | None]) -> list[Value]:
     return [value for value in values if value is not None]
+
+
+def plain_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Lists become tuples and NumPy's scalars Python's, and None stands for an absent one."""
+
+    def plain(item: Any) -> Any:
+        if type(item) in (list, tuple, range):
+            return tuple(map(plain, item))
+        return item.item() if isinstance(item, np.generic) else item
+
+    return {name: plain(value) for name, value in attributes.items() if value is not None}
 
 
 def merged_origins(nodes: Iterable[Node]) -> tuple[Origin, ...]:

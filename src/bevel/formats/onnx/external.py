@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
 from bevel.errors import BevelError, quoted
-from bevel.graph import Array, DType, TensorType
+from bevel.graph import Array, TensorType
+from bevel.graph.types import element_bits
 from bevel.ops.protos import array_from_proto, checked_shape, dtype_from_code
 
 
@@ -37,9 +37,9 @@ class ExternalData:
         fields = {entry.key: entry.value for entry in proto.external_data}
         location = fields.get("location", "")
         dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)
-        if dtype == object:
+        if dtype.hasobject:
             raise BevelError("strings cannot be stored as external data")
-        size = -(-math.prod(shape) * stored_bits(dtype) // 8)
+        size = -(-math.prod(shape) * element_bits(dtype) // 8)
         offset, length = _number(fields, "offset", 0), _number(fields, "length", size)
         if length not in (size, 0):
             raise BevelError(
@@ -54,7 +54,7 @@ class ExternalData:
                 f"its external data file {quoted(location)} is too short: it has "
                 f"{len(contents):,} bytes, and {offset + size:,} are needed"
             )
-        if stored_bits(dtype) < 8:
+        if element_bits(dtype) < 8:
             packed = contents[offset : offset + size]
             return array_from_proto(
                 TensorProto(data_type=proto.data_type, dims=shape, raw_data=packed)
@@ -93,14 +93,6 @@ class ExternalData:
         if not real.is_file():
             raise BevelError(f"{what} is not a regular file")
         return path.absolute()
-
-
-def stored_bits(dtype: DType) -> int:
-    """The bits that one element takes in a file, where small ones are packed."""
-    if dtype.itemsize > 1 or dtype == bool:
-        return 8 * dtype.itemsize
-    info = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
-    return int(info(dtype).bits)
 
 
 def _number(fields: dict[str, str], key: str, default: int) -> int:

@@ -16,6 +16,7 @@ from bevel.errors import BevelError, quoted
 from bevel.formats.onnx.external import ExternalData
 from bevel.formats.onnx.kept import Declared, Storage, Verbatim, other_fields
 from bevel.graph import Array, Graph, Model, Node, Origin, TensorType, Value
+from bevel.graph.order import inner_scope
 from bevel.limits import NESTING_DEPTH
 from bevel.ops import protos
 
@@ -47,7 +48,7 @@ def read_model(
     model.graph.meta["functions"] = functions = {}
     for function in map(deepcopy, proto.functions):
         _inline_external_data(function.node, folder)
-        functions[_qualified(function.domain, function.name), function.overload] = function
+        functions[qualified(function.domain, function.name), function.overload] = function
     return model
 
 
@@ -174,7 +175,7 @@ class _GraphReader:
 
     def _declare(self, index: int, proto: NodeProto) -> Node:
         domain = _domain(proto.domain)
-        op = _qualified(domain, proto.op_type)
+        op = qualified(domain, proto.op_type)
         node = Node(self.graph, op, domain, self.graph.opsets.get(domain, 1), {})
         node.id, node.name = index, _text(proto.name)
         node.origins = (Origin(index, node.name, op, self.scope),)
@@ -229,7 +230,7 @@ class _GraphReader:
 
         def read_body(body: GraphProto) -> Graph:
             place = f"{name}[{len(bodies)}]" if proto.type == proto.GRAPHS else name
-            scope = f"{self.scope}/{node.id}/{place}".removeprefix("/")
+            scope = inner_scope(self.scope, node.origins[0].id, place)
             reader = _GraphReader(
                 body, self.graph.opsets, self.external, self.ir_version, self, scope
             )
@@ -308,5 +309,5 @@ def _domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else _text(domain)
 
 
-def _qualified(domain: str, op_type: str) -> str:
+def qualified(domain: str, op_type: str) -> str:
     return f"{domain}.{_text(op_type)}" if _domain(domain) else _text(op_type)

@@ -12,9 +12,9 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from bevel.errors import BevelError
 from bevel.files import atomic_write
-from bevel.formats.onnx.external import stored_bits
 from bevel.formats.onnx.writer import write_model
 from bevel.graph import Array, Model
+from bevel.graph.types import element_bits
 from bevel.ops.protos import array_to_proto
 
 LARGEST_MESSAGE = onnx.checker.MAXIMUM_PROTOBUF
@@ -32,7 +32,7 @@ def store(model: Model, path: Path) -> None:
     def divert(tensor: TensorProto, data: Array) -> bool:
         if data.nbytes < _SMALLEST_STREAMED or data.dtype == object:
             return False
-        packed = stored_bits(data.dtype) < 8
+        packed = element_bits(data.dtype) < 8
         large.append(
             (tensor, np.frombuffer(array_to_proto(data).raw_data, "u1") if packed else data)
         )

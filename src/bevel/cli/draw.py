@@ -1,0 +1,66 @@
+"""`bevel draw`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bevel.cli.choosing import (
+    ExcludeOption,
+    IdsOption,
+    InputsOption,
+    NamesOption,
+    OutputsOption,
+    WithinOption,
+)
+from bevel.cli.options import ModelArgument, ShapeOption, named_shapes
+from bevel.errors import printable
+from bevel.files import atomic_write
+from bevel.formats import load
+from bevel.graph import walk
+from bevel.graph.dot import render
+from bevel.passes.select import as_graph, choose
+from bevel.tools.inspection import typed
+
+_FORMS = {".dot": "dot", ".gv": "dot", "": "dot", ".svg": "svg", ".png": "png", ".pdf": "pdf"}
+_SLOW_TO_LAY_OUT = 1500
+
+DrawingArgument = Annotated[
+    Path,
+    typer.Argument(metavar="OUT", help="A .svg, .png, .pdf or .dot file, or - to print DOT."),
+]
+
+
+def command(
+    model: ModelArgument,
+    out: DrawingArgument,
+    ids: IdsOption = None,
+    names: NamesOption = None,
+    exclude: ExcludeOption = None,
+    inputs: InputsOption = None,
+    outputs: OutputsOption = None,
+    within: WithinOption = None,
+    shape: ShapeOption = None,
+) -> None:
+    """Draw a model, or a selection of its nodes."""
+    form = _FORMS.get(out.suffix.lower())
+    if form is None:
+        raise typer.BadParameter("the suffix must be .svg, .png, .pdf or .dot", param_hint="OUT")
+    whole = load(model)
+    shown, _ = typed(whole, named_shapes(shape, whole.graph))
+    graph = shown.graph
+    request = (ids, names, exclude, inputs, outputs, within)
+    if any(option is not None for option in request):
+        graph = as_graph(shown, choose(graph, *request), infer=False)
+    dot = graph.to_dot()
+    if str(out) == "-":
+        print(dot, end="")
+        return
+    count = sum(node.op != "Constant" for node in walk(graph))
+    if form != "dot" and count > _SLOW_TO_LAY_OUT:
+        print(f"laying out {count:,} nodes may take minutes; --by_id draws a part", file=sys.stderr)
+    drawing = dot.encode() if form == "dot" else render(dot, form)
+    with atomic_write(out.expanduser()) as file:
+        file.write(drawing)
+    print(f"wrote {printable(str(out))}")
