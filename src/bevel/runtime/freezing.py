@@ -20,10 +20,6 @@ class GraphPickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Graph):
             return _rebuild, _flatten(thing)
-        if isinstance(thing, Value):
-            return _value, (thing.graph, thing.name)
-        if isinstance(thing, Node):
-            return _node, (thing.graph, list(thing.graph).index(thing))
         return NotImplemented
 
 
@@ -111,11 +107,3 @@ def _rebuild(fields: Any, values: Any, nodes: Any, ends: Any) -> Graph:
 def _fill(target: Any, fields: Any, contents: Any) -> None:
     for field, content in zip(fields, contents, strict=True):
         setattr(target, field, content)
-
-
-def _value(graph: Graph, name: str) -> Value:
-    return graph.values[name]
-
-
-def _node(graph: Graph, index: int) -> Node:
-    return list(graph)[index]

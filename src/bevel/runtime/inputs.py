@@ -25,7 +25,8 @@ from bevel.graph import (
     Value,
     present,
 )
-from bevel.ops.registry import UNINFERRED, infer_node
+from bevel.ops import infer_node
+from bevel.ops.registry import UNINFERRED
 from bevel.runtime.signature import Signature, Spec, elements
 
 # The most elements that become symbols: of an input that a rule reads, and of one further back.

@@ -23,7 +23,8 @@ from bevel.graph import (
     Value,
     present,
 )
-from bevel.ops.registry import NoRule, infer_node
+from bevel.ops import infer_node
+from bevel.ops.registry import NoRule
 from bevel.passes.fold import fold_node
 from bevel.passes.inline import inline_branch
 from bevel.passes.lower import lower_node

@@ -1,0 +1,63 @@
+"""Running a graph one node at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from bevel.backends.known import KnownValues
+from bevel.backends.protocol import Compiled, KernelInfo, Launch
+from bevel.dims import Sizes
+from bevel.errors import BevelError, quoted
+from bevel.graph import Array, Graph, Node, Value, present
+from bevel.ops.cost import flops
+from bevel.ops.evaluate import Evaluator, evaluator
+
+
+class Interpreted(Compiled):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        fusions = [node for node in graph if node.op == "bevel.ShapeFusion"]
+        self._shape_values = [value for node in fusions for value in present(node.outputs)]
+        self._known = KnownValues(self._shape_values)
+        self._nodes = [node for node in graph if node not in fusions]
+        self.kernels = [KernelInfo(node.op, node.origins, flops(node)) for node in self._nodes]
+        self.weight_bytes = sum(value.contents.nbytes for value in graph.constants)
+
+    def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
+        return partial(self._launch, list(zip(self._shape_values, self._known(sizes), strict=True)))
+
+    def run(self, inputs: Sequence[Any], known: Iterable[tuple[Value, Array]] = ()) -> list[Any]:
+        graph = self._graph
+        arrays: dict[Value | None, Any] = {None: None}
+        arrays.update((value, value.data) for value in graph.constants)
+        arrays.update((*zip(graph.inputs, inputs, strict=True), *known))
+        reads: Counter[Value] = Counter()
+        for node, evaluate in self._steps:
+            results = evaluate([arrays[value] for value in node.inputs])
+            arrays.update(zip(node.outputs, results, strict=True))
+            for value in present(node.inputs):
+                reads[value] += 1
+                if reads[value] == len(value.uses) and not value.is_output:
+                    del arrays[value]
+        return [arrays[value] for value in graph.outputs]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interpreted, (self._graph,)
+
+    @cached_property
+    def _steps(self) -> list[tuple[Node, Evaluator]]:
+        return [(node, evaluator(node)) for node in self._nodes]
+
+    def _launch(self, known: list[tuple[Value, Array]], tensors: tuple[Any, ...]) -> None:
+        count = len(self._graph.inputs)
+        results, targets = self.run(tensors[:count], known), tensors[count:-1]
+        for value, result, target in zip(self._graph.outputs, results, targets, strict=True):
+            if np.shape(result) != target.shape:
+                raise BevelError(
+                    f"{value.producer}: {quoted(value.name)} should have the shape "
+                    f"{target.shape}, but the reference backend made it {np.shape(result)}"
+                )
+            np.copyto(target, result, casting="unsafe")

@@ -1,0 +1,147 @@
+"""Lowering whole models: control flow, state, resizing, refusals and real files."""
+
+import numpy as np
+import pytest
+
+import bevel
+from bevel import BevelError, Graph
+from tests.support import assert_close
+from tests.support.tflite import (
+    Spec,
+    add_operator,
+    edited,
+    floats,
+    ints,
+    lstm,
+    one_operator,
+    operand,
+    random_array,
+    random_feeds,
+    run_litert,
+    to_bytes,
+    weights,
+)
+
+COUNT, FLAG, ROWS = Spec((), np.int32), Spec((1,), bool), floats(None, 3)
+
+
+def run(data, feeds):
+    return bevel.Session(data, threads=1, backends=["cpu"]).run(feeds)
+
+
+@pytest.mark.parametrize("name", ["face", "hand", "selfie", "pose"])
+def test_mediapipe_models_match_litert(name, real_model):
+    data = real_model(name).read_bytes()
+    feeds = {k: np.abs(np.tanh(x)) for k, x in random_feeds(data).items()}
+    as_circle = to_bytes(bevel.load(data), "circle") if name in ("face", "selfie") else data
+    assert_close(run(as_circle, feeds), run_litert(data, feeds, reference=False), tolerance=1e-3)
+
+
+def branching():
+    branches = [one_operator(op, [ROWS, ROWS], ROWS) for op in ("ADD", "MUL")]
+    graph = Graph("main", {})
+    x = operand(graph, ROWS)
+    options = dict(zip(("then_subgraph", "else_subgraph"), branches, strict=True))
+    (y,) = add_operator(graph, "IF", [FLAG, x, x], [ROWS], **options)
+    graph.set_outputs(add_operator(graph, "NEG", [y], [ROWS]))
+    return to_bytes(graph)
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_if_takes_one_branch_whole_or_cut_out(condition):
+    feeds = {"x0": random_array((2, 3), np.float32), "x1": np.array([condition])}
+    expected = run_litert(branching(), feeds)
+    assert_close(run(branching(), feeds), expected)
+    (part,) = run_litert(to_bytes(bevel.select(bevel.load(branching()), ids="0")), feeds).values()
+    assert_close(-part, *expected.values())
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_while_tests_before_each_trip_and_lets_state_grow(trips):
+    condition, body = Graph("cond", {}), Graph("body", {})
+    count, _ = operand(condition, COUNT), operand(condition, ROWS)
+    condition.set_outputs(add_operator(condition, "GREATER", [count, np.int32(0)], [Spec((), bool)]))
+    count, rows = operand(body, COUNT), operand(body, ROWS)
+    fewer = add_operator(body, "SUB", [count, np.int32(1)], [COUNT])
+    body.set_outputs(fewer + add_operator(body, "CONCATENATION", [rows, weights(1, 3)], [ROWS]))
+    options = {"cond_subgraph": condition, "body_subgraph": body}
+    data = to_bytes(one_operator("WHILE", [COUNT, ROWS], [COUNT, ROWS], **options))
+    feeds = {"x0": np.array(trips, np.int32), "x1": random_array((2, 3), np.float32)}
+    assert_close(run(data, feeds), run_litert(data, feeds))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cell_clip": 10.0},
+        {"cell_clip": 0.4, "time_major": True, "extras": "peephole"},
+        {"proj_clip": 0.3, "extras": "coupled projection"},
+        {"extras": "norm"},
+    ],
+)
+def test_sequence_lstm_matches_litert(options):
+    data = lstm(**options)
+    feeds = random_feeds(data)
+    assert_close(run(data, feeds), run_litert(data, feeds))
+
+
+def test_circle_normalizations_follow_their_definitions():
+    gamma, beta = weights(4, seed=1), weights(4, seed=2)
+    x = random_array((2, 3, 5, 4), np.float32)
+    centred = x - x.mean((1, 2), keepdims=True)
+    instance = centred / np.sqrt(x.var((1, 2), keepdims=True) + 0.25) * gamma.data + beta.data
+    rms = x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.25) * gamma.data
+    for op, parameters, expected in [
+        ("circle.INSTANCE_NORM", [gamma, beta], instance),
+        ("circle.RMS_NORM", [gamma], rms),
+    ]:
+        graph = one_operator(op, [Spec(x.shape), *parameters], Spec(x.shape), epsilon=0.25)
+        assert_close(*run(to_bytes(graph, "circle"), {"x0": x}).values(), expected)
+
+
+def test_int8_weights_under_float_inputs_run_dequantized():
+    stored = weights(5, 8, dtype=np.int8, scale=np.linspace(0.1, 0.2, 5), axis=0)
+    data = to_bytes(one_operator("FULLY_CONNECTED", [floats(3, 8), stored], floats(3, 5)))
+    feeds = random_feeds(data)
+    expected = feeds["x0"] @ (stored.data.T * np.float32(stored.scale))
+    assert_close(*run(data, feeds).values(), expected)
+
+
+def reshaping(target):
+    def usual_size(model):
+        model.subgraphs[0].tensors[0].shape = [1, 4, 6]
+
+    graph = one_operator("RESHAPE", [floats(None, None, 6), ints(*target)], Spec((None,) * len(target)))
+    return edited(to_bytes(graph), usual_size)
+
+
+@pytest.mark.parametrize(
+    ("target", "fitting", "garbled"),
+    [((1, -1, 3), (1, 7, 6), (2, 4, 6)), ((-1, 24), (5, 4, 6), (1, 8, 6))],
+)
+def test_a_resize_that_a_fixed_reshape_would_garble_is_an_error(target, fitting, garbled):
+    session = bevel.Session(reshaping(target))
+    x = random_array(fitting, np.float32)
+    assert_close(*session.run({"x0": x}).values(), x.reshape(target), tolerance=0)
+    with pytest.raises(BevelError, match="RESHAPE"):
+        session.run({"x0": random_array(garbled, np.float32)})
+
+
+def test_every_unsupported_operator_is_listed_at_once():
+    graph, x = Graph("main", {}), floats(4)
+    for op in ("tflite.custom.Mine", "RELU", "SVDF", "SVDF", "UNIQUE"):
+        (x,) = add_operator(graph, op, [x], [floats(4)])
+    graph.add_output(x)
+    with pytest.raises(BevelError, match=r"(?s)custom operator Mine.*SVDF.*1 more.*UNIQUE") as error:
+        bevel.Session(to_bytes(graph))
+    assert "RELU" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("length", "scale", "complaint"), [(4, 0.2, "quantization"), (5, 0.1, "SPLIT")]
+)
+def test_a_split_that_is_uneven_or_rescales_is_refused(length, scale, complaint):
+    pieces = [Spec((2,), np.int8, 0.1), Spec((2,), np.int8, scale)]
+    inputs = [np.int32(0), Spec((length,), np.int8, 0.1)]
+    with pytest.raises(BevelError, match=complaint):
+        bevel.Session(to_bytes(one_operator("SPLIT", inputs, pieces, num_splits=2)))
