@@ -70,6 +70,9 @@ class Kernel:
     def vector(self, number: Any, dtype: DType = F32) -> Vec:
         return self.constant(number, dtype, self.lanes)
 
+    def null(self, dtype: DType = F32) -> Pointer:
+        return Pointer(self.function, "null", dtype)
+
     def variable(self, initial: Operand) -> Variable:
         return Variable(self.constant(initial))
 

@@ -50,6 +50,10 @@ class Pointer:
     def cast(self, dtype: DType) -> Pointer:
         return Pointer(self.function, self.ref, dtype)
 
+    def where(self, condition: Vec, otherwise: Pointer) -> Pointer:
+        choice = f"select {condition.typed}, ptr {self.ref}, ptr {otherwise.ref}"
+        return Pointer(self.function, self.function.emit(choice), self.dtype)
+
     def __add__(self, offset: Index) -> Pointer:
         if not isinstance(offset, Vec) and offset == 0:
             return self

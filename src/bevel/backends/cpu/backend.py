@@ -3,6 +3,7 @@
 from bevel.backends.cpu import int8  # noqa: F401  (registers its operators)
 from bevel.backends.cpu.assemble import assemble
 from bevel.backends.cpu.kernels.copying import deliver
+from bevel.backends.cpu.products import attention, convolution, matmul, transposed  # noqa: F401
 from bevel.backends.cpu.registry import declines
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.protocol import Compiled, Memory, Options

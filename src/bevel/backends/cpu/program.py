@@ -114,6 +114,10 @@ class Program(Compiled):
                 state[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
         return launch.run
 
+    def held_bytes(self, launch: Launch) -> int:
+        state = launch.__self__.state  # type: ignore[attr-defined]
+        return 0 if state is None else int(state.nbytes)
+
     def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float]:
         context = launch.__self__.context  # type: ignore[attr-defined]
         nanoseconds = np.zeros(len(self.kernels), np.int64)

@@ -11,7 +11,7 @@ from bevel.backends.cpu.registry import EMITTERS, is_free
 from bevel.backends.cpu.tensor import Storage, Tensor, dense_strides, typical
 from bevel.backends.protocol import KernelInfo, Options
 from bevel.dims import Dim, ceil_div, product
-from bevel.graph import DType, Graph, Node, Value, merged_origins, present
+from bevel.graph import Array, DType, Graph, Node, Value, merged_origins, present
 from bevel.jit.code import Code
 from bevel.jit.commands import FIRST_TENSOR, compile_command
 from bevel.jit.kernel import PointerTo, map_arguments
@@ -55,6 +55,7 @@ class Schedule:
         self.calls: list[Call] = []
         self.tensor_count = 0
         self._tensors: dict[Value, Tensor] = {}
+        self._shared: dict[Hashable, Tensor] = {}
         self._step = _Step()
         self._depth = 0
 
@@ -78,6 +79,21 @@ class Schedule:
         name = self._step.nodes[-1].output.name if self._step.nodes else ""
         storage = Storage(name, product(shape) * dtype.itemsize, steady=self._step.steady)
         return Tensor(storage, dtype, tuple(shape), dense_strides(shape, order))
+
+    def result(self, value: Value, order: Sequence[int] | None = None) -> Tensor:
+        """Where to compute a value. Only the last axis in `order` is sure to be dense."""
+        return self.allocate(value.dtype, value.shape, order)
+
+    def shared(self, array: Array) -> Tensor:
+        """A small constant, stored once however many kernels ask for it."""
+        key = (array.dtype, array.shape, array.tobytes())
+        return self._shared.setdefault(key, Tensor.of(array))
+
+    @contextmanager
+    def once_per_shape(self) -> Iterator[None]:
+        """For commands that read no tensor, and so need run only when sizes change."""
+        with self.writing(self._step.nodes, steady=True):
+            yield
 
     def scratch(self, count: Dim, dtype: DType = F32) -> Tensor:
         """Working memory of which each thread gets its own, 64-byte aligned."""
@@ -176,7 +192,7 @@ class Schedule:
     def _is_steady(self, nodes: Sequence[Node]) -> bool:
         """Whether the nodes depend on shapes alone. A body may never run, so none of it is."""
         inputs = [v for node in nodes for v in present(node.inputs) if v.producer not in nodes]
-        plain = self._depth == 1 and not nodes[0].subgraphs
+        plain = self._depth == 1 and not nodes[0].subgraphs and not EMITTERS[nodes[0].op].varies
         return plain and all(self.tensor(value).storage.steady for value in inputs)
 
     @contextmanager

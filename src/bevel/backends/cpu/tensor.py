@@ -81,13 +81,11 @@ class Tensor:
         base, numbers = self.storage.array, (*self.shape, *self.strides, self.offset)
         if base is None or any(isinstance(n, Expr) for n in numbers):
             return None
-        if (self.shape, self.strides, self.dtype) == (
-            base.shape,
-            dense_strides(base.shape),
-            base.dtype,
-        ):
+        if self.dtype == base.dtype and self.shape == base.shape and self.is_dense():
             return base
-        flat = np.ascontiguousarray(base).reshape(-1).view(self.dtype)[typical(self.offset) :]
+        if not base.flags.c_contiguous:
+            base = self.storage.array = np.ascontiguousarray(base)
+        flat = base.reshape(-1).view(self.dtype)[typical(self.offset) :]
         steps = [typical(stride) * self.dtype.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(flat, [typical(n) for n in self.shape], steps)
 
@@ -125,6 +123,28 @@ class Tensor:
         """One position of an axis, without that axis."""
         others = [a for a in range(self.rank) if a != axis % self.rank]
         return self.slice(axis, index, 1).permute(others)
+
+    def split(self, axis: int, outer: Dim, inner: Dim | None = None) -> Tensor:
+        """One axis as two."""
+        axis %= self.rank
+        inner = self.shape[axis] // outer if inner is None else inner
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis : axis + 1] = outer, inner
+        strides.insert(axis, strides[axis] * inner)
+        return self.view(shape, strides)
+
+    def repeated(self, axis: int, count: Dim) -> Tensor:
+        """With a new axis, along which all elements are the same."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape.insert(axis, count)
+        strides.insert(axis, 0)
+        return self.view(shape, strides)
+
+    def unrepeated(self, axes: int) -> Tensor:
+        """Cuts to length one those of the first `axes` axes along which nothing changes."""
+        pairs = enumerate(zip(self.shape, self.strides, strict=True))
+        shape = (1 if a < axes and step == 0 and n != 0 else n for a, (n, step) in pairs)
+        return self.view(shape, self.strides)
 
     def broadcast_to(self, shape: Sequence[Dim]) -> Tensor:
         strides = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]

@@ -1,0 +1,1 @@
+"""Float32 matrix products, convolutions and attention. All but depthwise share one tile."""

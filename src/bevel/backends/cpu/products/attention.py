@@ -1,0 +1,218 @@
+"""Attention, a few queries at a time, so that memory is linear in the lengths."""
+
+from typing import Any, NamedTuple
+
+from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.rows import exponentials, row_maximum
+from bevel.backends.cpu.kernels.walk import Plane
+from bevel.backends.cpu.products.epilogue import Stack
+from bevel.backends.cpu.products.panels import Panels, pack_rows, pack_transposed
+from bevel.backends.cpu.products.product import RUN, depth_offsets
+from bevel.backends.cpu.products.tile import Finish, Left
+from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor
+from bevel.dims import ceil_div, maximum, minimum, symbol
+from bevel.jit.across import sum_lanes
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Pointer
+from bevel.jit.values import F32, I64, Vec, at_least, at_most, fma, select
+
+_BLOCK = 24
+# Up to this many queries, keys and values are read where they lie.
+_FEW_QUERIES = 2
+_ITEMS_PER_THREAD = 4
+# A key whose mask is below this gets a weight of exactly zero, unless all of the row's are.
+_MASKED = -1e30
+
+
+class Head(NamedTuple):
+    """One head's matrices. `mask` is None if there is none."""
+
+    out: Plane
+    queries: Plane
+    keys: Plane
+    values: Plane
+    mask: Plane | None
+
+
+class Sizes(NamedTuple):
+    queries: Any
+    keys: Any
+    width: Any
+    value_width: Any
+    scale: Any
+
+
+class Room(NamedTuple):
+    """A thread's scratch, and the tables of offsets for both products."""
+
+    keys: Any
+    values: Any
+    scores: Any
+    pitch: Any
+    width_offsets: Any
+    key_offsets: Any
+
+
+@emitter("bevel.Attention", dtypes=(F32,))
+def attention(
+    s: Schedule, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, scale: float
+) -> Tensor:
+    (batch, heads, queries, width), (keys, value_width) = q.shape, v.shape[2:]
+    # Heads go side by side, as the projection that follows reads them.
+    out = s.allocate(F32, (batch, heads, queries, value_width), (0, 2, 1, 3))
+    q, k, v = (with_unit_axis(s, x, 3) for x in (q, k, v))
+    k, v = (x.broadcast_to((batch, *x.shape[1:])) for x in (k, v))
+    if mask is not None:
+        mask = with_unit_axis(s, mask.broadcast_to((*mask.shape[:3], keys)), 3)
+        mask = mask.broadcast_to((batch, heads, queries, keys))
+    lanes = s.target.lanes
+    span = ceil_div(keys, lanes) * lanes
+    width_offsets, run = depth_offsets(s, [width], [1])
+    room = Room(
+        s.scratch(span * width),
+        s.scratch(span * ceil_div(value_width, lanes) * lanes),
+        # The extra vector keeps rows from sharing the same few sets of the cache.
+        s.scratch(minimum(queries, _BLOCK) * (span + lanes)),
+        span + lanes,
+        width_offsets,
+        depth_offsets(s, [span], [1])[0],
+    )
+    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
+    slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _BLOCK))
+    s.launch(
+        _attention,
+        [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (out, q, k, v, mask)],
+        (heads, heads // maximum(k.shape[1], 1), heads // maximum(v.shape[1], 1), slabs),
+        Sizes(queries, keys, width, value_width, float(scale)),
+        room,
+        items=batch * heads * slabs,
+        cost=(queries // maximum(slabs, 1) + 4) * (span // lanes) * (width + 12),
+        key_panels=Panels.of(s.target, symbol("keys"), run),
+        value_panels=Panels.of(s.target, value_width, RUN),
+    )
+    return out
+
+
+def _attention(
+    k: Command,
+    stacks: list[Stack | None],
+    counts: Any,
+    sizes: Sizes,
+    room: Room,
+    *,
+    key_panels: Panels,
+    value_panels: Panels,
+) -> None:
+    heads, per_key, per_value, slabs = counts
+    for item in k.items():
+        batch, index, slab = k.unravel(item, [0, heads, slabs])
+        first = sizes.queries * slab // slabs
+        count = sizes.queries * (slab + 1) // slabs - first
+        indices = (index, index, index // per_key, index // per_value, index)
+        rows = (first, first, 0, 0, first)
+        places = zip(stacks, indices, rows, strict=True)
+        head = Head(*(x and x.at(k, [batch, i], row, 0) for x, i, row in places))  # type: ignore[arg-type]
+        own = sizes._replace(queries=count, keys=_keys_in_use(k, head.mask, count, sizes.keys))
+        for few in k.either(count <= _FEW_QUERIES):
+            if few:
+                k.call(_query_by_query, head, own, room.scores)
+            else:
+                k.call(
+                    _in_blocks, head, own, room, key_panels=key_panels, value_panels=value_panels
+                )
+
+
+def _keys_in_use(k: Kernel, mask: Plane | None, rows: Vec, keys: Vec) -> Vec:
+    """All but the last keys that the mask hides from each of these rows."""
+    if mask is None:
+        return keys
+    used, row = k.variable(0), k.variable(select(mask.stride == 0, 1, rows))
+    with k.repeat_while(lambda: (row.value > 0) & (used.value < keys)):
+        row.value = row.value - 1
+        line, end = mask.row(row.value), k.variable(keys)
+        with k.repeat_while(lambda: (end.value > 0) & (line[at_least(end.value, 1) - 1] < _MASKED)):
+            end.value = end.value - 1
+        used.value = at_least(used.value, select(end.value == 0, keys, end.value))
+    return used.value
+
+
+def _softmax_row(k: Kernel, scores: Pointer, keys: Vec) -> Vec:
+    """Leaves the exponentials, and gives the factor that makes them sum to one."""
+    total = exponentials(k, scores, scores, keys, row_maximum(k, scores, keys))
+    return select(keys > 0, 1 / total, 0.0)
+
+
+def _in_blocks(
+    k: Kernel, head: Head, sizes: Sizes, room: Room, *, key_panels: Panels, value_panels: Panels
+) -> None:
+    depth = (sizes.keys + (RUN - 1)) & -RUN
+    for column, count, _ in key_panels.across(k, 0, sizes.keys):
+        panel = room.keys + column * sizes.width
+        k.call(pack_transposed, panel, head.keys.at(column), sizes.width, count, sizes.scale)
+    for column, count, pitch in value_panels.across(k, 0, sizes.value_width):
+        panel = room.values + column * depth
+        k.call(pack_rows, panel, head.values.at(0, column), sizes.keys, count, 1.0)
+        for index in k.range(sizes.keys * pitch, depth * pitch, k.lanes):
+            (panel + index).store(k.vector(0.0))
+    query_starts, score_starts, factors = (
+        k.stack(_BLOCK, I64),
+        k.stack(_BLOCK, I64),
+        k.stack(_BLOCK),
+    )
+    for row in k.range(_BLOCK):
+        query_starts[row], score_starts[row] = row * head.queries.stride, row * room.pitch
+    scores, plain = Plane(room.scores, room.pitch), Finish.plain(k)
+    blocks = (sizes.queries + (_BLOCK - 1)) // _BLOCK
+    height = (sizes.queries + blocks - 1) // blocks
+    for first in k.range(0, sizes.queries, height):
+        rows = at_most(sizes.queries - first, height)
+        mask = head.mask and head.mask.at(first)
+        used = _keys_in_use(k, mask, rows, sizes.keys)
+        runs = sizes.width // key_panels.run
+        left = Left(head.queries.row(first), query_starts, rows, room.width_offsets, runs)
+        # Panels keep the widths that they were packed with.
+        end = at_most((used + (key_panels.width - 1)) & -key_panels.width, sizes.keys)
+        for column, count, _ in key_panels.across(k, 0, end):
+            panel = room.keys + column * sizes.width
+            finish = plain._replace(addend=mask.at(0, column)) if mask else plain
+            key_panels.multiply(k, scores.at(0, column), left, panel, count, finish, panel)
+        runs = (used + (RUN - 1)) // RUN
+        for row in k.range(rows):
+            factors[row] = _softmax_row(k, scores.row(row), used)
+            (scores.row(row) + used).store(k.constant(0.0, F32, RUN))
+        left, out = (
+            Left(room.scores, score_starts, rows, room.key_offsets, runs),
+            head.out.at(first),
+        )
+        for column, count, _ in value_panels.across(k, 0, sizes.value_width):
+            panel = room.values + column * depth
+            value_panels.multiply(k, out.at(0, column), left, panel, count, plain, panel)
+        for row in k.range(rows):
+            for chunk in k.chunks(sizes.value_width):
+                chunk.store(out.row(row), out.load(row, chunk) * factors[row])
+
+
+def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> None:
+    """Reading the keys and values once is all the cost, so they are not packed."""
+    for row in k.range(sizes.queries):
+        for key in k.range(sizes.keys):
+            total = k.variable(k.vector(0.0))
+            for chunk in k.chunks(sizes.width):
+                pair = head.queries.load(row, chunk), head.keys.load(key, chunk)
+                total.value = fma(*pair, total.value)
+            score = sum_lanes(total.value) * sizes.scale
+            scores[key] = score + head.mask.row(row)[key] if head.mask else score
+        factor, out = _softmax_row(k, scores, sizes.keys), head.out.row(row)
+        for chunk in k.chunks(sizes.value_width):
+            chunk.store(out, k.vector(0.0))
+        for key in k.range(0, sizes.keys, RUN):
+            others = [at_most(key + i, sizes.keys - 1) for i in range(RUN)]
+            weights = [select(key + i < sizes.keys, scores[j], 0) for i, j in enumerate(others)]
+            for chunk in k.chunks(sizes.value_width):
+                terms = [
+                    head.values.load(j, chunk) * w for j, w in zip(others, weights, strict=True)
+                ]
+                chunk.store(out, fma(sum(terms[1:], terms[0]), factor, chunk.load(out)))

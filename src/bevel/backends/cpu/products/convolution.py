@@ -1,0 +1,74 @@
+"""Conv of any rank. It reads any layout in place, and writes channels last."""
+
+from collections.abc import Sequence
+
+from bevel.backends.cpu.kernels.copying import laid_out, padded, reshaped
+from bevel.backends.cpu.products import depthwise
+from bevel.backends.cpu.products.epilogue import Epilogue
+from bevel.backends.cpu.products.product import multiply
+from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, channels_last, typical
+from bevel.dims import Dim, product
+from bevel.graph import Node
+from bevel.jit.values import F32
+from bevel.ops.window import Window, window
+
+# With fewer channels than this, turning an image round costs more than reading it as it is.
+_FEW_CHANNELS = 8
+
+
+@emitter("Conv", dtypes=(F32,))
+def conv(
+    s: Schedule,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    node: Node,
+    epilogue: Node | None,
+    group: int = 1,
+) -> Tensor:
+    frame, order = window(node), channels_last(x.rank)
+    after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank))
+    image = after.viewed(lambda tensor: tensor.permute(order))
+    if depthwise.suits(x, w, frame, group):
+        depthwise.convolve(s, x, w, frame, image)
+    else:
+        patches = windows(s, x, frame, node.output.shape[2:], group)
+        filters = w.split(0, group).permute((0, *range(3, w.rank + 1), 2, 1))
+        filters = reshaped(s, filters, (group, product(w.shape[1:]), w.shape[0] // group))
+        grouped = image.viewed(lambda tensor: group_first(tensor, group))
+        multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped)
+    return after.result
+
+
+def per_channel(vector: Tensor, rank: int) -> Tensor:
+    return vector.view((*vector.shape, *[1] * (rank - 2)), (*vector.strides, *[0] * (rank - 2)))
+
+
+def group_first(x: Tensor, group: int) -> Tensor:
+    """[..., channels] as [group, ..., channels of a group]."""
+    return x.split(-1, group).permute((x.rank - 1, *range(x.rank - 1), x.rank))
+
+
+def for_each(filters: Tensor, lead: Sequence[Dim]) -> Tensor:
+    """Repeats [group, depth, columns] along all leading axes but the first."""
+    strides = (filters.strides[0], *[0] * (len(lead) - 1), *filters.strides[1:])
+    return filters.view((*lead, *filters.shape[1:]), strides)
+
+
+def windows(s: Schedule, x: Tensor, frame: Window, positions: Sequence[Dim], group: int) -> Tensor:
+    """A view [group, batch, *positions, *kernel, channels of a group] of the padded image."""
+    order = channels_last(x.rank)
+    keep = x.is_unit(1) or typical(x.shape[1]) < _FEW_CHANNELS
+    margins = (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
+    x = padded(s, x, *margins, order=x.order if keep and not x.is_unit(1) else order)
+    x = (x if keep or x.is_unit(1) else laid_out(s, x, order)).split(1, group)
+    batch, groups, channel, *steps = x.strides
+    moves = [step * n for step, n in zip(steps, frame.strides, strict=True)]
+    taps = [step * n for step, n in zip(steps, frame.dilations, strict=True)]
+    return x.view(
+        (group, x.shape[0], *positions, *frame.kernel, x.shape[2]),
+        (groups, batch, *moves, *taps, channel),
+    )

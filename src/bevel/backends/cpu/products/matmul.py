@@ -1,0 +1,30 @@
+"""MatMul of float32 matrices and stacks of them."""
+
+from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.products.epilogue import Epilogue
+from bevel.backends.cpu.products.product import multiply
+from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor
+from bevel.graph import Node
+from bevel.jit.values import F32
+
+
+@emitter("MatMul", dtypes=(F32,))
+def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | None) -> Tensor:
+    return _launch(s, a, b, Epilogue.of(s, node, epilogue, range(node.output.rank), None))
+
+
+def matmul(s: Schedule, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`a @ b + bias` for other emitters. `b` broadcasts to `a`; `bias` is the same for all rows."""
+    result = s.allocate(F32, (*a.shape[:-1], b.shape[-1]))
+    bias = bias and with_unit_axis(s, bias, -1).broadcast_to(result.shape)
+    return _launch(s, a, b, Epilogue(result, result, bias))
+
+
+def _launch(s: Schedule, a: Tensor, b: Tensor, epilogue: Epilogue) -> Tensor:
+    lead = epilogue.result.shape[:-1]
+    b = b.repeated(b.rank - 2, 1)
+    left, right = a.broadcast_to((*lead, a.shape[-1])), b.broadcast_to((*lead, *b.shape[-2:]))
+    multiply(s, left, right, epilogue)
+    return epilogue.result

@@ -1,0 +1,161 @@
+"""The right matrix of a product, packed into panels that the tile reads from first to last.
+
+A panel is a few vectors of columns, row after row. The last may be narrower, and ends in zeros.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.walk import Plane
+from bevel.backends.cpu.products.tile import Finish, Left, strip
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor
+from bevel.dims import Dim, Expr, ceil_div, product
+from bevel.graph import Array
+from bevel.jit.across import transpose
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
+from bevel.jit.target import Target
+from bevel.jit.values import F32, Vec, at_most
+
+
+class Panels(NamedTuple):
+    """A full panel has `width` columns. `vectors` lists the widths that occur, in vectors."""
+
+    width: int
+    vectors: tuple[int, ...]
+    run: int
+
+    @staticmethod
+    def of(target: Target, columns: Dim, run: int) -> "Panels":
+        widest = 4 if target.registers >= 32 else 2
+        if isinstance(columns, Expr):
+            return Panels(widest * target.lanes, tuple(range(widest, 0, -1)), run)
+        total = max(-(-columns // target.lanes), 1)
+        # A panel one vector wide spends more time on loads than on arithmetic.
+        if total % widest == 1 and total > 1:
+            widest = 3 if total % 3 != 1 else widest
+        vectors = -(-total // -(-total // widest))
+        both = dict.fromkeys((vectors, total % vectors or vectors))
+        return Panels(vectors * target.lanes, tuple(both), run)
+
+    def across(self, k: Kernel, start: Index, stop: Index) -> Iterator[tuple[Vec, Vec, Vec]]:
+        """Each panel's first column, its columns, and those rounded up to whole vectors."""
+        for column in k.range(start, stop, self.width):
+            count = at_most(stop - column, self.width)
+            yield column, count, (count + (k.lanes - 1)) & -k.lanes
+
+    def multiply(
+        self,
+        k: Kernel,
+        out: Plane,
+        left: Left,
+        panel: Pointer,
+        columns: Vec,
+        finish: Finish,
+        upcoming: Pointer,
+    ) -> None:
+        for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
+            k.call(
+                strip, out, left, panel, columns, finish, upcoming, vectors=vectors, run=self.run
+            )
+
+
+def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
+    """[..., depth, columns] as [..., elements]. Matrices that are only repeated are packed once."""
+    *lead, depth, columns = matrices.shape
+    matrices = matrices.unrepeated(len(lead))
+    size = depth * (ceil_div(columns, s.target.lanes) * s.target.lanes)
+    if (array := matrices.array) is not None:
+        return Tensor.of(packed_array(array, panels, s.target.lanes)).broadcast_to((*lead, size))
+    transposed = not matrices.is_unit(-1) and matrices.is_unit(-2)
+    matrices = matrices if transposed else with_unit_axis(s, matrices, -1)
+    result = s.allocate(F32, (*matrices.shape[:-2], size))
+    s.launch(
+        _pack,
+        result,
+        Plane(matrices, matrices.strides[-1 if transposed else -2]),
+        (matrices.shape[:-2], matrices.strides[:-2]),
+        (depth, columns, size),
+        items=product(matrices.shape[:-2]) * ceil_div(columns, panels.width),
+        cost=depth * panels.width // 4,
+        panels=panels,
+        transposed=transposed,
+    )
+    return result.broadcast_to((*lead, size))
+
+
+def packed_array(matrices: Array, panels: Panels, lanes: int) -> Array:
+    *lead, depth, columns = matrices.shape
+    result = np.zeros((*lead, depth * (columns + -columns % lanes)), np.float32)
+    for start in range(0, columns, panels.width):
+        part = matrices[..., start : start + panels.width]
+        pitch = part.shape[-1] + -part.shape[-1] % lanes
+        panel = result[..., start * depth : (start + pitch) * depth].reshape(*lead, depth, pitch)
+        panel[..., : part.shape[-1]] = part
+        drop_subnormals(panel)
+    return result
+
+
+def drop_subnormals(weights: Array) -> None:
+    """They slow some processors a hundredfold. Beside weights of a usual size they add nothing."""
+    sizes = np.abs(weights)
+    tiny = sizes < np.finfo(np.float32).tiny
+    if tiny.any() and sizes.max() > 1e-10:
+        weights[tiny] = 0
+
+
+def _pack(
+    k: Command,
+    result: Pointer,
+    source: Plane,
+    outer: tuple[Sequence[Vec], Sequence[Vec]],
+    sizes: Any,
+    *,
+    panels: Panels,
+    transposed: bool,
+) -> None:
+    depth, columns, size = sizes
+    for item in k.items():
+        matrix, panel = k.unravel(item, [0, (columns + panels.width - 1) // panels.width])
+        column = panel * panels.width
+        first = source.first + k.dot(k.unravel(matrix, outer[0]), outer[1])
+        first += column * source.stride if transposed else column
+        k.call(
+            pack_transposed if transposed else pack_rows,
+            result + matrix * size + column * depth,
+            Plane(first, source.stride),
+            depth,
+            at_most(columns - column, panels.width),
+            1.0,
+        )
+
+
+def pack_rows(k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec, scale: Vec) -> None:
+    """Makes one panel of `count` columns, times `scale`."""
+    pitch = (count + (k.lanes - 1)) & -k.lanes
+    for row in k.range(depth):
+        for chunk in k.chunks(count):
+            (panel + row * pitch + chunk.start).store(source.load(row, chunk) * scale)
+
+
+def pack_transposed(
+    k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec, scale: Vec
+) -> None:
+    """The same from a source whose rows are the panel's columns."""
+    pitch = (count + (k.lanes - 1)) & -k.lanes
+    for column in k.range(0, count, k.lanes):
+        lines = [source.row(at_most(column + i, count - 1)) for i in range(k.lanes)]
+        real = Chunk(column, k.lanes, first_lanes(count - column, k.lanes))
+        for chunk in k.chunks(depth):
+            for i, vector in enumerate(transpose([chunk.load(line) for line in lines])):
+                place = panel + (chunk.start + i) * pitch + column
+                if chunk.mask is None:
+                    place.store(real.keep(vector * scale, 0))
+                    continue
+                with k.when(chunk.start + i < depth):
+                    place.store(real.keep(vector * scale, 0))

@@ -1,0 +1,213 @@
+"""The blocked matrix product that MatMul and the convolutions are written with."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bevel.backends.cpu.kernels.walk import Plane
+from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
+from bevel.backends.cpu.products.panels import Panels, packed
+from bevel.backends.cpu.products.tile import Finish, Left, tile_height
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, product
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.values import I64, Vec, at_least, at_most, select
+from bevel.ops.fused import Formula
+
+RUN = 4
+_MOST_ROWS = 384
+_FEWEST_ROWS = 48
+# In elements: a block of the left matrix, and one of the result, share the second-level cache with
+# two panels.
+_LEFT_BLOCK = 64 * 1024
+_RESULT_BLOCK = 16 * 1024
+_DEPTH_BLOCK = 512
+_ITEMS_PER_THREAD = 4
+
+
+class Axes(NamedTuple):
+    sizes: Sequence[Any]
+    strides: Sequence[Any]
+
+
+class Blocks(NamedTuple):
+    """An item is one of `down` × `across` blocks of a result of `rows` × `columns`."""
+
+    outer: tuple[Any, ...]
+    rows: Any
+    columns: Any
+    down: Any
+    across: Any
+    block_columns: Any
+    runs: Any
+    block_runs: Any
+
+
+def multiply(s: Schedule, left: Tensor, right: Tensor, epilogue: Epilogue) -> None:
+    """[*lead, *depth] times [*lead, depth, columns] gives [*lead, columns].
+
+    The left side's depth may be several axes. The leading axes along which `right` only repeats
+    become the rows, as far as the result and the epilogue's operands can be walked as one axis.
+    """
+    count = epilogue.sums.rank - 1
+    lead, (depth, columns) = left.shape[:count], right.shape[-2:]
+    if 0 in epilogue.sums.shape:
+        return
+    offsets, run = depth_offsets(s, left.shape[count:], left.strides[count:])
+    panels = Panels.of(s.target, columns, run)
+    weights = packed(s, right, panels)
+    split = _first_row_axis(lead, weights, epilogue.tensors)
+    outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])
+
+    def stacked(x: Tensor) -> Tensor:
+        _, (steps,) = coalesce(lead[split:], [x.strides[split:count]])
+        strides = (*(x.strides[axis] for axis in outer), *(steps or [0]), x.strides[-1])
+        return x.view((*(lead[axis] for axis in outer), rows, columns), strides)
+
+    sizes, (steps,) = coalesce(lead[split:], [left.strides[split:count]])
+    # Windows overlap, so a row may bring fewer new elements than it reads.
+    fresh = min(typical(depth), max(abs(typical(steps[-1])), 1) * 3) if steps else 1
+    blocks = _blocks(s, tuple(lead[a] for a in outer), rows, columns, offsets.size, fresh, panels)
+    outputs, formula = epilogue.viewed(stacked).argument()
+    vectors = ceil_div(minimum(blocks.block_columns, columns), s.target.lanes)
+    s.launch(
+        _product,
+        blocks,
+        (left, [left.strides[axis] for axis in outer], Axes(sizes or [1], steps or [0]), offsets),
+        (weights, [weights.strides[axis] for axis in outer]),
+        outputs,
+        items=product(blocks.outer) * blocks.down * blocks.across,
+        cost=(rows // maximum(blocks.down, 1) + 2) * vectors * (depth // 2 + epilogue.cycles),
+        complaint=COMPLAINT,
+        panels=panels,
+        formula=formula,
+    )
+
+
+def _first_row_axis(lead: Sequence[Dim], weights: Tensor, tensors: Sequence[Tensor]) -> int:
+    for split in range(len(lead)):
+        same = all(lead[a] == 1 or weights.strides[a] == 0 for a in range(split, len(lead)))
+        sizes, _ = coalesce(lead[split:], [x.strides[split:-1] for x in tensors])
+        if same and len(sizes) <= 1:
+            return split
+    return len(lead)
+
+
+def _blocks(
+    s: Schedule,
+    outer: tuple[Dim, ...],
+    rows: Dim,
+    columns: Dim,
+    runs: Dim,
+    fresh: int,
+    panels: Panels,
+) -> Blocks:
+    most = min(max(_LEFT_BLOCK // max(fresh, 1), _FEWEST_ROWS), _MOST_ROWS)
+    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
+    count = -(-typical(columns) // panels.width)
+    # Small weights stay in cache, so blocks span the result's rows and write memory in order.
+    if typical(runs * columns) * panels.run <= _LEFT_BLOCK // 2 and typical(rows) >= most:
+        group = count
+        most = min(max(_RESULT_BLOCK // max(typical(columns), 1) // 24 * 24, 24), most)
+    else:
+        group = max(_RESULT_BLOCK // (min(most, max(typical(rows), 1)) * panels.width), 1)
+        group = min(group, max(count // wanted, 1))
+    across = ceil_div(columns, group * panels.width)
+    down = ceil_div(rows, most)
+    if s.threads > 1:
+        height = tile_height(s.target, panels.vectors[0])
+        needed = ceil_div(wanted, maximum(product(outer) * across, 1))
+        down = maximum(down, minimum(needed, rows // (2 * height)))
+    steps = ceil_div(runs * panels.run, _DEPTH_BLOCK)
+    block_runs = maximum(ceil_div(runs, maximum(steps, 1)), 1)
+    return Blocks(outer, rows, columns, down, across, group * panels.width, runs, block_runs)
+
+
+def depth_offsets(s: Schedule, sizes: Sequence[Dim], strides: Sequence[Dim]) -> tuple[Tensor, int]:
+    """The offset of each run of a row's elements, and the length of a run."""
+    sizes, (strides,) = coalesce(sizes, [strides])
+    runs = exact_quotient(sizes[-1], RUN) if sizes and strides[-1] == 1 else None
+    run = 1 if runs is None else RUN
+    if runs is not None:
+        sizes[-1], strides[-1] = runs, RUN
+    if not any(isinstance(n, Expr) for n in (*sizes, *strides)):
+        table = np.zeros((), np.int64)
+        for size, stride in zip(sizes, strides, strict=True):
+            table = np.add.outer(table, np.arange(typical(size)) * stride)
+        return s.shared(table.reshape(-1)), run
+    with s.once_per_shape():
+        offsets = s.allocate(I64, (product(sizes),))
+        s.launch(_list_offsets, offsets, Axes(sizes, strides), items=offsets.size, cost=20)
+    return offsets, run
+
+
+def _list_offsets(k: Command, offsets: Pointer, axes: Axes) -> None:
+    for item in k.items():
+        offsets[item] = k.dot(k.unravel(item, axes.sizes), axes.strides)
+
+
+def list_starts(k: Kernel, starts: Pointer, axes: Axes, first: Vec, count: Vec) -> None:
+    """The offsets of `count` positions in a box. It may write a vector beyond them."""
+    done = k.variable(0)
+    with k.repeat_while(lambda: done.value < count):
+        position = k.unravel(first + done.value, axes.sizes)
+        length = at_most(axes.sizes[-1] - position[-1], count - done.value)
+        lanes, stride = k.lanes // 2, axes.strides[-1]
+        line = k.variable(Chunk(k.constant(0), lanes).positions * stride)
+        line.value = line.value + k.dot(position, axes.strides)
+        for index in k.range(0, length, lanes):
+            (starts + done.value + index).store(line.value)
+            line.value = line.value + stride * lanes
+        done.value = done.value + length
+
+
+def _product(
+    k: Command,
+    blocks: Blocks,
+    left_side: tuple[Pointer, Sequence[Vec], Axes, Pointer],
+    right_side: tuple[Pointer, Sequence[Vec]],
+    outputs: Outputs,
+    *,
+    panels: Panels,
+    formula: Formula | None,
+) -> None:
+    (left, left_strides, row_axes, offsets), (right, right_strides) = left_side, right_side
+    starts, depth = k.stack(_MOST_ROWS + k.lanes, I64), blocks.runs * panels.run
+    for item in k.items():
+        *outer, down, across = k.unravel(item, [*blocks.outer, blocks.down, blocks.across])
+        row = blocks.rows * down // blocks.down
+        rows = blocks.rows * (down + 1) // blocks.down - row
+        begin = across * blocks.block_columns
+        end = at_most(begin + blocks.block_columns, blocks.columns)
+        list_starts(k, starts, row_axes, row, rows)
+        first, weights = left + k.dot(outer, left_strides), right + k.dot(outer, right_strides)
+        for column, columns, pitch in panels.across(k, begin, end):
+            out = outputs.sums.at(k, outer, row, column)
+            finish = outputs.finish(k, outer, row, column)
+            for done in k.range(0, at_least(blocks.runs, 1), blocks.block_runs):
+                runs = at_most(blocks.runs - done, blocks.block_runs)
+                panel = weights + column * depth + done * panels.run * pitch
+                panels.multiply(
+                    k,
+                    out,
+                    Left(first, starts, rows, offsets + done, runs),
+                    panel,
+                    columns,
+                    _partial(k, finish, out, done == 0, done + runs >= blocks.runs),
+                    panel + runs * panels.run * pitch,
+                )
+        outputs.complete(k, formula, rows, end - begin, outer, row, begin)
+
+
+def _partial(k: Kernel, finish: Finish, out: Plane, first: Vec, last: Vec) -> Finish:
+    """After the first block of depth a tile adds to the result; only the last clamps it."""
+    plain = Finish.plain(k)
+    addend = Plane(
+        finish.addend.first.where(first, out.first), select(first, finish.addend.stride, out.stride)
+    )
+    low, high = select(last, finish.low, plain.low), select(last, finish.high, plain.high)
+    return Finish(finish.bias.where(first, plain.bias), addend, low, high)
