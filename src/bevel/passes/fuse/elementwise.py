@@ -105,8 +105,18 @@ def _formula(chain: list[Node], operands: list[Value]) -> Formula:
             places[value] = number(value.contents.item(), value.dtype)
         return places[value]
 
+    def power(base: int, exponent: float, dtype: DType) -> int:
+        if exponent < 0:
+            return emit(Step("Reciprocal", (power(base, -exponent, dtype),), dtype))
+        if exponent <= 1:
+            return base if exponent == 1 else emit(Step("Sqrt", (base,), dtype))
+        return emit(Step("Mul", (power(base, exponent - 1, dtype), base), dtype))
+
     for node in chain:
         dtype = node.output.dtype
+        if node.op == "Pow" and (exponent := _simple_exponent(node)) is not None:
+            places[node.output] = power(place(present(node.inputs)[0]), exponent, dtype)
+            continue
         if node.op == "Clip":
             limits = zip((node.input(1), node.input(2)), _extremes(dtype), strict=True)
             args = [place(present(node.inputs)[0])]
@@ -116,6 +126,13 @@ def _formula(chain: list[Node], operands: list[Value]) -> Formula:
         attributes = ((k, node.attributes.get(k, v)) for k, v in ELEMENTWISE[node.op].items())
         places[node.output] = emit(Step(node.op, tuple(args), dtype, tuple(attributes)))
     return Formula(tuple(steps))
+
+
+def _simple_exponent(node: Node) -> float | None:
+    """The exponent of a Pow that a few products or a root compute."""
+    exponent = scalar(node.input(1))
+    simple = (2, 3, 4, 0.5, 1.5, -0.5, -1, -2) if node.output.dtype.kind == "f" else (2, 3, 4)
+    return exponent if exponent in simple else None
 
 
 def _extremes(dtype: DType) -> tuple[float, float]:

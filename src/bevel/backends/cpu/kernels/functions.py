@@ -3,14 +3,22 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
-from bevel.backends.cpu.registry import ARITHMETIC, FLOATS, NUMBERS
-from bevel.graph import DType
-from bevel.jit import vector_math
+from bevel.backends.cpu.kernels.conversions import convert, is_convertible
+from bevel.backends.cpu.registry import ARITHMETIC, FLOATS, INTEGERS, NUMBERS
+from bevel.graph import DType, Node, present
+from bevel.jit import vector_math, wide_math
+from bevel.jit.across import fold_lanes
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.libm import libm
 from bevel.jit.values import (
     BOOL,
     F32,
+    F64,
+    I64,
     Vec,
     at_least,
     clamp,
@@ -20,8 +28,12 @@ from bevel.jit.values import (
     minimum,
     select,
 )
+from bevel.ops.fused import Formula
 
 F = TypeVar("F", bound=Callable[..., Vec])
+
+_DIVISIONS = ("Div", "Mod")
+_LIBM_CYCLES = 300
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ class Function:
 FUNCTIONS: dict[str, Function] = {}
 
 
-def function(op: str, dtypes: Collection[DType] = (F32,), cycles: int = 1) -> Callable[[F], F]:
+def function(op: str, dtypes: Collection[DType] = FLOATS, cycles: int = 1) -> Callable[[F], F]:
     def register(compute: F) -> F:
         FUNCTIONS[op] = Function(compute, dtypes, cycles)
         return compute
@@ -44,39 +56,94 @@ def function(op: str, dtypes: Collection[DType] = (F32,), cycles: int = 1) -> Ca
     return register
 
 
+def declines_step(node: Node) -> str | None:
+    """Why an element-wise node cannot be a step of a formula."""
+    first, *others = (value.dtype for value in present((*node.inputs, node.output)))
+    if node.op == "Cast":
+        refused = [dtype for dtype in (first, *others) if not is_convertible(dtype)]
+    else:
+        refused = [first] * (first not in FUNCTIONS[node.op].dtypes)
+        refused += [dtype for dtype in others if dtype not in ARITHMETIC]
+    return f"its kernel does not take {refused[0]}" if refused else None
+
+
+def can_fail(formula: Formula) -> bool:
+    """Whether the formula checks its data, and so must be evaluated by a `Command` itself."""
+    return any(step.op in _DIVISIONS and step.dtype in INTEGERS for step in formula.steps)
+
+
 def apply_step(
-    k: Any, op: str, args: list[Vec], dtype: DType, attributes: dict[str, Any], live: Vec | None
+    k: Kernel, op: str, args: list[Vec], dtype: DType, attributes: dict[str, Any], live: Vec | None
 ) -> Vec:
     """`live` masks the lanes that hold real elements, for a function that can fail."""
-    return args[0].to(dtype) if op == "Cast" else FUNCTIONS[op].compute(*args, **attributes)
+    if op == "Cast":
+        return FUNCTIONS[op].compute(args[0], dtype)
+    if op == "Pow" and dtype in INTEGERS and args[1].dtype in INTEGERS:
+        return _integer_power(k, *args)
+    if op in _DIVISIONS and dtype in INTEGERS:
+        assert isinstance(k, Command)
+        zero = args[1] == 0 if live is None else (args[1] == 0) & live
+        k.check(~fold_lanes(zero, Vec.__or__))
+    return FUNCTIONS[op].compute(*args, **attributes)
 
 
-function("Cast", ARITHMETIC)(lambda x: x)
+def _transcendental(op: str, single: Callable[[Vec], Vec], cycles: int) -> Callable[[Vec], Vec]:
+    """A polynomial on float32, and the C library's function on float64."""
+
+    def compute(x: Vec) -> Vec:
+        return single(x) if x.dtype == F32 else libm(op.lower(), x)
+
+    return function(op, cycles=cycles)(compute)
+
+
+function("Cast", ARITHMETIC)(convert)
 function("Add", NUMBERS)(Vec.__add__)
 function("Sub", NUMBERS)(Vec.__sub__)
 function("Mul", NUMBERS)(Vec.__mul__)
-function("Div", FLOATS, 4)(Vec.__truediv__)
 function("Neg", NUMBERS)(Vec.__neg__)
 function("Abs", NUMBERS)(Vec.__abs__)
 function("Max", NUMBERS)(maximum)
 function("Min", NUMBERS)(minimum)
 function("Clip", NUMBERS)(clamp)
+function("Sign", NUMBERS)(lambda x: select(x > 0, 1, select(x < 0, -1, x)))
+function("Ceil")(partial(intrinsic, "ceil"))
+function("Floor")(partial(intrinsic, "floor"))
+function("Round")(partial(intrinsic, "roundeven"))
+function("Sqrt", cycles=6)(partial(intrinsic, "sqrt"))
+function("Reciprocal", cycles=4)(lambda x: 1 / x)
+
 function("Equal", ARITHMETIC)(Vec.__eq__)
 function("Less", NUMBERS)(Vec.__lt__)
+function("LessOrEqual", NUMBERS)(Vec.__le__)
 function("Greater", NUMBERS)(Vec.__gt__)
-function("Not", (BOOL,))(Vec.__invert__)
+function("GreaterOrEqual", NUMBERS)(Vec.__ge__)
+function("IsNaN")(lambda x: x != x)
 function("Where", (BOOL,))(select)
+for _prefix, _dtypes in (("", frozenset({BOOL})), ("Bitwise", INTEGERS)):
+    function(_prefix + "Not", _dtypes)(Vec.__invert__)
+    function(_prefix + "And", _dtypes)(Vec.__and__)
+    function(_prefix + "Or", _dtypes)(Vec.__or__)
+    function(_prefix + "Xor", _dtypes)(Vec.__xor__)
+
+exp = _transcendental("Exp", vector_math.exp, 8)
+log = _transcendental("Log", vector_math.log, 10)
+erf = _transcendental("Erf", vector_math.erf, 10)
+tanh = _transcendental("Tanh", vector_math.tanh, 9)
+_transcendental("Sin", wide_math.sin, 50)
+_transcendental("Cos", wide_math.cos, 50)
+for _op in ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    function(_op, cycles=_LIBM_CYCLES)(partial(libm, _op.lower()))
+
 function("Relu", NUMBERS)(lambda x: at_least(x, 0))
-function("Sqrt", FLOATS, 6)(lambda x: intrinsic("sqrt", x))
-function("Exp", cycles=8)(vector_math.exp)
-function("Log", cycles=10)(vector_math.log)
-function("Erf", cycles=10)(vector_math.erf)
-function("Tanh", cycles=9)(vector_math.tanh)
-function("Sigmoid", cycles=10)(vector_math.sigmoid)
 function("PRelu", NUMBERS)(lambda x, slope: select(x < 0, x * slope, x))
-function("LeakyRelu", FLOATS)(lambda x, *, alpha: select(x < 0, x * alpha, x))
-function("HardSigmoid", FLOATS, 2)(lambda x, *, alpha, beta: clamp(fma(x, alpha, beta), 0, 1))
-function("HardSwish", FLOATS, 2)(lambda x: x * clamp(fma(x, 1 / 6, 0.5), 0, 1))
+function("LeakyRelu")(lambda x, *, alpha: select(x < 0, x * alpha, x))
+function("HardSigmoid", cycles=2)(lambda x, *, alpha, beta: clamp(fma(x, alpha, beta), 0, 1))
+function("HardSwish", cycles=2)(lambda x: x * clamp(fma(x, 1 / 6, 0.5), 0, 1))
+
+
+@function("Sigmoid", cycles=10)
+def sigmoid(x: Vec) -> Vec:
+    return vector_math.sigmoid(x) if x.dtype == F32 else 1 / (1 + exp(-x))
 
 
 @function("Gelu", cycles=12)
@@ -84,5 +151,76 @@ def gelu(x: Vec, *, approximate: str) -> Vec:
     half = x * 0.5
     if approximate == "tanh":
         root = math.sqrt(2 / math.pi)
-        return fma(half, vector_math.tanh(x * fma(x * x, 0.044715 * root, root)), half)
-    return fma(half, vector_math.erf(x * math.sqrt(0.5)), half)
+        return fma(half, tanh(x * fma(x * x, 0.044715 * root, root)), half)
+    return fma(half, erf(x * math.sqrt(0.5)), half)
+
+
+@function("Elu", cycles=14)
+def elu(x: Vec, *, alpha: float) -> Vec:
+    """exp(x) - 1 is 2t / (1 - t) for t = tanh(x / 2), which does not cancel near zero."""
+    t = tanh(x * 0.5)
+    return select(x < 0, t * (2 * alpha) / (1 - t), x)
+
+
+@function("Softplus", cycles=24)
+def softplus(x: Vec) -> Vec:
+    """max(x, 0) + log(1 + exp(-|x|)), adding back what rounding that sum lost."""
+    small = exp(-abs(x))
+    rounded = 1 + small
+    return at_least(x, 0) + (log(rounded) + (small - (rounded - 1)) / rounded)
+
+
+@function("IsInf")
+def is_inf(x: Vec, *, detect_negative: int, detect_positive: int) -> Vec:
+    return (x == -math.inf) & bool(detect_negative) | (x == math.inf) & bool(detect_positive)
+
+
+@function("BitShift", INTEGERS)
+def bit_shift(x: Vec, count: Vec, *, direction: str) -> Vec:
+    """A count outside the type's width shifts everything out."""
+    last = 8 * x.dtype.itemsize - 1
+    within = (count >= 0) & (count <= last)
+    if direction == "LEFT":
+        return select(within, x << (count & last), 0)
+    return select(within, x >> (count & last), x >> last if x.is_signed else 0)
+
+
+def _harmless(divisor: Vec) -> Vec:
+    """The processor traps on a divisor of 0, and on -1 under the least integer."""
+    trapping = (divisor == 0) | (divisor == -1) if divisor.is_signed else divisor == 0
+    return select(trapping, 1, divisor)
+
+
+@function("Div", NUMBERS, 4)
+def divide(a: Vec, b: Vec) -> Vec:
+    if a.is_float:
+        return a / b
+    quotient = a // _harmless(b)
+    return select(b == -1, -a, quotient) if a.is_signed else quotient
+
+
+@function("Mod", NUMBERS, _LIBM_CYCLES)
+def modulo(a: Vec, b: Vec, *, fmod: int) -> Vec:
+    """The result has the sign of `b`, or with `fmod` that of `a`."""
+    rest = libm("fmod", a, b) if a.is_float else a % _harmless(b)
+    if fmod:
+        return rest
+    rest = select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return intrinsic("copysign", rest, b) if a.is_float else rest
+
+
+@function("Pow", NUMBERS, 60)
+def power(x: Vec, exponent: Vec) -> Vec:
+    if x.dtype == exponent.dtype == F32:
+        return wide_math.power(x, exponent)
+    return libm("pow", x.to(F64), exponent.to(F64)).to(x.dtype)
+
+
+def _integer_power(k: Kernel, x: Vec, exponent: Vec) -> Vec:
+    """By squaring. A negative exponent leaves nothing of any base but 1 and -1."""
+    result, square = k.variable(x.like(1)), k.variable(x)
+    left = k.variable(abs(exponent).to(I64) & (1 << 63) - 1)
+    with k.repeat_while(lambda: fold_lanes(left.value != 0, Vec.__or__)):
+        result.value = select((left.value & 1) != 0, result.value * square.value, result.value)
+        square.value, left.value = square.value * square.value, left.value >> 1
+    return select((exponent < 0) & (abs(x) != 1), 0, result.value)

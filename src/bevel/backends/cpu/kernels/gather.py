@@ -1,0 +1,209 @@
+"""The Gather and Scatter families: copies in which one side is found through indices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from bevel import dims
+from bevel.backends.cpu.kernels.copying import copy
+from bevel.backends.cpu.kernels.walk import Plane, Walk
+from bevel.backends.cpu.registry import NUMBERS, emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor
+from bevel.dims import Dim
+from bevel.graph import Node, Shape, present
+from bevel.jit.commands import Command
+from bevel.jit.memory import Index
+from bevel.jit.values import I64, Vec, maximum, minimum, select
+
+_COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
+    "add": Vec.__add__,
+    "mul": Vec.__mul__,
+    "max": maximum,
+    "min": minimum,
+}
+
+
+class Lookup(NamedTuple):
+    """`indices`, which broadcast to the result, choose along an axis of `size` and `stride`."""
+
+    indices: Tensor
+    size: Dim
+    stride: Dim
+
+
+class Indexed(NamedTuple):
+    """A tensor whose elements are those of `base`, moved along by each of the lookups."""
+
+    base: Tensor
+    lookups: Sequence[Lookup]
+
+    @staticmethod
+    def along(x: Tensor, tables: dict[int, Tensor]) -> "Indexed":
+        """Each of some axes is read through a vector of indices."""
+        shape = [tables[a].size if a in tables else size for a, size in enumerate(x.shape)]
+        base = x.view(shape, (0 if a in tables else stride for a, stride in enumerate(x.strides)))
+        return Indexed(
+            base,
+            [
+                Lookup(_leading(t, x.rank - 1 - a), x.shape[a], x.strides[a])
+                for a, t in tables.items()
+            ],
+        )
+
+    def walk(self, other: Tensor, order: Sequence[int]) -> tuple[Walk, list[tuple[Dim, Dim]]]:
+        indices = [lookup.indices.broadcast_to(other.shape) for lookup in self.lookups]
+        return Walk.over([other, self.base, *indices], order), [(n, s) for _, n, s in self.lookups]
+
+    @property
+    def complaint(self) -> str:
+        sizes = [lookup.size for lookup in self.lookups]
+        fixed = len(sizes) == 1 and isinstance(sizes[0], int)
+        return "index {} is out of range" + (f" for an axis of size {sizes[0]}" if fixed else "")
+
+
+def _leading(x: Tensor, count: int) -> Tensor:
+    """The tensor with `count` axes of one after its own."""
+    return x.view((*x.shape, *[1] * count), (*x.strides, *[0] * count))
+
+
+def take(s: Schedule, source: Indexed, target: Tensor) -> Tensor:
+    source = source._replace(base=source.base.as_bits())
+    walk, axes = source.walk(target.as_bits(), target.order)
+    cost = walk.block_size // 2 if _moves_rows(walk) else walk.block_size * 3
+    s.launch(_take, walk, axes, items=walk.items, cost=cost, complaint=source.complaint)
+    return target
+
+
+def _moves_rows(walk: Walk) -> bool:
+    """Whether one lookup serves a whole row of neighbours."""
+    plain, indices = walk.planes[:2], walk.planes[2:]
+    return all(p.step is None for p in plain) and all(isinstance(p.step, tuple) for p in indices)
+
+
+def _offset(k: Command, indices: Sequence[Plane], axes: Any, row: Vec, column: Index) -> Vec:
+    total = k.constant(0)
+    for plane, (size, stride) in zip(indices, axes, strict=True):
+        index = plane.at(row, column).first[0].to(I64)
+        k.check((index >= -size) & (index < size), index)
+        total += select(index < 0, index + size, index) * stride
+    return total
+
+
+def _take(k: Command, walk: Walk, axes: Any) -> None:
+    for (target, source, *indices), rows, columns in walk.blocks(k):
+        for row in k.range(rows):
+            if not _moves_rows(walk):
+                for column in k.range(columns):
+                    offset = _offset(k, indices, axes, row, column)
+                    target.at(row, column).first[0] = source.at(row, column).first[offset]
+                continue
+            found = source.row(row) + _offset(k, indices, axes, row, 0)
+            if found.dtype.itemsize < 4:
+                k.copy(target.row(row), found, columns)
+                continue
+            for chunk in k.chunks(columns, k.lanes * 4 // found.dtype.itemsize):
+                chunk.store(target.row(row), chunk.load(found))
+
+
+@emitter("Gather")
+def gather(s: Schedule, x: Tensor, indices: Tensor, *, node: Node, axis: int = 0) -> Tensor:
+    axis %= x.rank
+    shape, known = node.output.shape, present(node.inputs)[1].known
+    strides = (*x.strides[:axis], *[0] * indices.rank, *x.strides[axis + 1 :])
+    if known is not None and known.size == 1:
+        index = node.graph.facts.resolve(known.item())
+        index = dims.where(dims.less(index, 0), index + x.shape[axis], index)
+        return x.view(shape, strides, index * x.strides[axis])
+    order: list[int] = []
+    for a in x.order:
+        moved = a if a < axis else a + indices.rank - 1
+        order += range(axis, axis + indices.rank) if a == axis else [moved]
+    lookup = Lookup(_leading(indices, x.rank - 1 - axis), x.shape[axis], x.strides[axis])
+    return take(s, Indexed(x.view(shape, strides), [lookup]), s.allocate(x.dtype, shape, order))
+
+
+def _by_elements(x: Tensor, indices: Tensor, axis: int) -> Indexed:
+    strides = list(x.strides)
+    strides[axis] = 0
+    return Indexed(
+        x.view(indices.shape, strides), [Lookup(indices, x.shape[axis], x.strides[axis])]
+    )
+
+
+def _by_tuples(x: Tensor, indices: Tensor, shape: Shape, batch: int = 0) -> Indexed:
+    """The last axis of `indices` holds a position along the axes after the first `batch`."""
+    trailing = len(shape) - (indices.rank - 1)
+    chosen = range(batch, x.rank - trailing)
+    strides = (*x.strides[:batch], *[0] * (indices.rank - 1 - batch), *x.strides[chosen.stop :])
+    lookups = [
+        Lookup(_leading(indices.pick(-1, a - batch), trailing), x.shape[a], x.strides[a])
+        for a in chosen
+    ]
+    return Indexed(x.view(shape, strides), lookups)
+
+
+@emitter("GatherElements")
+def gather_elements(s: Schedule, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return take(s, _by_elements(x, indices, axis), s.allocate(x.dtype, indices.shape))
+
+
+@emitter("GatherND")
+def gather_nd(
+    s: Schedule, x: Tensor, indices: Tensor, *, node: Node, batch_dims: int = 0
+) -> Tensor:
+    shape = node.output.shape
+    return take(s, _by_tuples(x, indices, shape, batch_dims), s.allocate(x.dtype, shape))
+
+
+def _can_combine(node: Node) -> str | None:
+    plain = node.attributes.get("reduction", "none") == "none" or node.output.dtype in NUMBERS
+    return None if plain else f"its kernel cannot reduce {node.output.dtype}"
+
+
+@emitter("ScatterElements", "ScatterND", check=_can_combine)
+def scatter(
+    s: Schedule,
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    node: Node,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Tensor:
+    """Updates are applied in order, on one thread, as several may be for one place."""
+    result = s.allocate(x.dtype, x.shape, x.order)
+    copy(s, x, result)
+    if node.op == "ScatterND":
+        target = _by_tuples(result, indices, updates.shape)
+    else:
+        target = _by_elements(result, indices, axis)
+    walk, axes = target.walk(updates, range(updates.rank))
+    s.launch(
+        _put,
+        walk,
+        axes,
+        walk.items,
+        items=dims.minimum(walk.items, 1),
+        cost=updates.size * 3,
+        complaint=target.complaint,
+        reduction=reduction,
+    )
+    return result
+
+
+def _put(k: Command, walk: Walk, axes: Any, blocks: Vec, *, reduction: str) -> None:
+    def combined(old: Vec, new: Vec) -> Vec:
+        return new if reduction == "none" else _COMBINE[reduction](old, new)
+
+    k.begin, k.end = k.constant(0), blocks
+    for (source, target, *indices), rows, columns in walk.blocks(k):
+        for row in k.range(rows):
+            if _moves_rows(walk):
+                found = target.row(row) + _offset(k, indices, axes, row, 0)
+                for chunk in k.chunks(columns):
+                    chunk.store(found, combined(chunk.load(found), source.load(row, chunk)))
+                continue
+            for column in k.range(columns):
+                found = target.at(row, column).first + _offset(k, indices, axes, row, column)
+                found[0] = combined(found[0], source.at(row, column).first[0])

@@ -1,0 +1,155 @@
+"""MaxPool and AveragePool, on vectors of channels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.reductions import neutral, strips
+from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, channels_last, dense_strides
+from bevel.dims import ceil_div, minimum, product
+from bevel.graph import Node
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Index, Pointer
+from bevel.jit.values import I64, Vec, at_least, at_most, select
+from bevel.ops.window import window
+
+_RUN = 64
+
+
+class _Axis(NamedTuple):
+    """`step` is the input's stride in memory, and `dilation` is None for 1."""
+
+    size: Any
+    count: Any
+    step: Any
+    taps: Any
+    stride: Any
+    dilation: Any
+    before: Any
+    after: Any
+
+    def span(self, position: Vec, low: Index, high: Vec) -> tuple[Vec, Vec]:
+        """Where a window's first tap at or after `low` is, and how many lie before `high`."""
+        start = position * self.stride - self.before
+        first, end = at_least(low - start, 0), high - start
+        if self.dilation is not None:
+            first, end = ((n + self.dilation - 1) // self.dilation for n in (first, end))
+        return start + first * self.spacing, at_least(at_most(end, self.taps) - first, 0)
+
+    @property
+    def spacing(self) -> Any:
+        return 1 if self.dilation is None else self.dilation
+
+
+class _Pooling(NamedTuple):
+    x: Any
+    batch_step: Any
+    batch: Any
+    channels: Any
+    axes: tuple[_Axis, ...]
+
+    @property
+    def runs(self) -> list[Any]:
+        """An item is a run of pixels along the last axis."""
+        *rows, columns = (axis.count for axis in self.axes)
+        return [self.batch, *rows, (columns + _RUN - 1) // _RUN]
+
+    def pixels(self, k: Command) -> Iterator[tuple[Vec, list[Vec], Vec]]:
+        """The image and position of each pixel of the result, and the offset of its channels."""
+        counts = [axis.count for axis in self.axes]
+        for item in k.items():
+            image, *rows, run = k.unravel(item, self.runs)
+            for column in k.range(run * _RUN, at_most((run + 1) * _RUN, counts[-1])):
+                number = image
+                for index, count in zip((*rows, column), counts, strict=True):
+                    number = number * count + index
+                yield image, [*rows, column], number * self.channels
+
+    def spans(self, position: Sequence[Vec]) -> list[tuple[Vec, Vec]]:
+        return [a.span(i, 0, a.size) for a, i in zip(self.axes, position, strict=True)]
+
+
+def _taps(
+    k: Kernel, axes: Sequence[_Axis], spans: Sequence[tuple[Vec, Vec]]
+) -> Iterator[list[Vec]]:
+    """The position of each real element of a window."""
+    first, count = spans[-1]
+    for outer in _taps(k, axes[:-1], spans[:-1]) if len(axes) > 1 else [[]]:
+        for tap in k.range(count):
+            yield [*outer, first + tap * axes[-1].spacing]
+
+
+def _launch(
+    s: Schedule, kernel: Any, x: Tensor, node: Node, *arguments: Any, **static: Any
+) -> None:
+    shape, frame = node.output.shape, window(node)
+    dilations = [None if dilation == 1 else dilation for dilation in frame.dilations]
+    fields = (x.shape[2:], shape[2:], x.strides[2:], *frame[:2], dilations, *frame[3:])
+    axes = tuple(_Axis(*axis) for axis in zip(*fields, strict=True))
+    pooling = _Pooling(x, x.strides[0], *shape[:2], axes)
+    vectors = minimum(shape[-1], _RUN) * ceil_div(shape[1], s.target.lanes)
+    cost = vectors * (2 * product(frame.kernel) + 8)
+    s.launch(kernel, pooling, *arguments, items=product(pooling.runs), cost=cost, **static)
+
+
+@emitter("AveragePool", dtypes=FLOATS)
+def average_pool(s: Schedule, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
+    out = s.allocate(x.dtype, node.output.shape, channels_last(x.rank))
+    x = with_unit_axis(s, x, 1)
+    _launch(s, _pool, x, node, out, mean=True, with_pads=bool(count_include_pad))
+    return out
+
+
+@emitter("MaxPool", dtypes=NUMBERS)
+def max_pool(s: Schedule, x: Tensor, *, node: Node, storage_order: int = 0) -> list[Tensor]:
+    x = with_unit_axis(s, x, 1)
+    out = s.allocate(x.dtype, node.output.shape, channels_last(x.rank))
+    _launch(s, _pool, x, node, out, mean=False, with_pads=False)
+    if len(node.outputs) < 2 or node.outputs[1] is None:
+        return [out]
+    places = s.allocate(I64, out.shape, channels_last(x.rank))
+    numbering = dense_strides(x.shape, (0, 1, *range(x.rank - 1, 1, -1)) if storage_order else None)
+    _launch(s, _find_maxima, x, node, out, places, numbering)
+    return [out, places]
+
+
+def _pool(k: Command, pooling: _Pooling, out: Pointer, *, mean: bool, with_pads: bool) -> None:
+    axes, dtype = pooling.axes, out.dtype
+    combine = Vec.__add__ if mean else at_least
+    start = k.vector(0 if mean else neutral("ReduceMax", dtype), dtype)
+    for image, position, offset in pooling.pixels(k):
+        x, spans = pooling.x + image * pooling.batch_step, pooling.spans(position)
+        counted = k.constant(1)
+        for axis, index, (_, count) in zip(axes, position, spans, strict=True):
+            counted *= (
+                axis.span(index, -axis.before, axis.size + axis.after)[1] if with_pads else count
+            )
+        share = 1 / at_least(counted, 1).to(dtype) if mean else 1
+        for chunks in strips(k, pooling.channels):
+            totals = [k.variable(start) for _ in chunks]
+            for tap in _taps(k, axes, spans):
+                pixel = x + k.dot(tap, [axis.step for axis in axes])
+                for chunk, total in zip(chunks, totals, strict=True):
+                    total.value = combine(total.value, chunk.load(pixel))
+            for chunk, total in zip(chunks, totals, strict=True):
+                chunk.store(out + offset, total.value * share if mean else total.value)
+
+
+def _find_maxima(
+    k: Command, pooling: _Pooling, maxima: Pointer, places: Pointer, numbering: Sequence[Vec]
+) -> None:
+    """Numbers the first element of each window that equals its maximum."""
+    axes = pooling.axes
+    for image, position, offset in pooling.pixels(k):
+        x, spans = pooling.x + image * pooling.batch_step, pooling.spans(position)
+        for chunk in k.chunks(pooling.channels):
+            found, top = k.variable(k.vector(-1, I64)), chunk.load(maxima + offset)
+            first = chunk.positions * numbering[1] + image * numbering[0]
+            for tap in _taps(k, axes, spans):
+                value = chunk.load(x + k.dot(tap, [axis.step for axis in axes]))
+                wanted = (value == top) & (found.value < 0)
+                found.value = select(wanted, first + k.dot(tap, numbering[2:]), found.value)
+            chunk.store(places + offset, found.value)

@@ -1,0 +1,86 @@
+"""Running the cpu backend's kernels between pages that no access survives.
+
+    @each_target
+    def test_relu(target):
+        session = guarded_session(onnx_model("g (float[N] x) => (y) { y = Relu(x) }"), target)
+
+Every input, output and arena buffer gets pages of its own. A partition runs twice: with each of
+them starting just after a forbidden page, and ending just before one. A stray access is then a
+segmentation fault, and a read of what was never written shows as NaN or -1.
+"""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+import bevel
+from bevel.backends.cpu.backend import CpuBackend
+from bevel.backends.protocol import Compiled, Options
+from bevel.dims import substitute
+from bevel.jit.target import runnable_targets
+
+SIZES = (0, 1, 17, 33)
+TARGETS = runnable_targets()
+each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def guarded_bytes(size, at_end=True):
+    """Bytes, all 0xFF, that touch a forbidden page at their end or else at their start."""
+    room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    pages[:] = 0xFF
+    for start in (0, mmap.PAGESIZE + room):
+        assert _mprotect(pages.ctypes.data + start, mmap.PAGESIZE, 0) == 0
+    start = mmap.PAGESIZE + (room - size if at_end else 0)
+    return pages[start:][:size]
+
+
+def guarded_copy(array, at_end=True):
+    twin = guarded_bytes(array.nbytes, at_end).view(array.dtype).reshape(array.shape)
+    twin[...] = array
+    return twin
+
+
+class _GuardedProgram(Compiled):
+    def __init__(self, program, input_count):
+        self.program, self.input_count = program, input_count
+        self.kernels = program.kernels
+
+    def reshape(self, sizes, offsets):
+        def launch(tensors):
+            for at_end in (False, True):
+                self._run(sizes, tensors[:-1], at_end)
+
+        return launch
+
+    def _run(self, sizes, ports, at_end):
+        buffers = [guarded_bytes(substitute(b.size, sizes), at_end) for b in self.program.buffers]
+        arena = np.empty(1, np.uint8)
+        offsets = [buffer.ctypes.data - arena.ctypes.data for buffer in buffers]
+        twins = [guarded_copy(port, at_end) for port in ports]
+        for output in twins[self.input_count :]:
+            output.reshape(-1).view(np.uint8)[:] = 0xFF
+        self.program.reshape(sizes, offsets)((*twins, arena))
+        for number, (port, twin) in enumerate(zip(ports, twins, strict=True)):
+            if number < self.input_count:
+                assert twin.tobytes() == port.tobytes(), "a kernel wrote to an input"
+            else:
+                port[...] = twin
+
+
+class GuardedBackend(CpuBackend):
+    def compile(self, partition):
+        input_count = len(partition.inputs)
+        return _GuardedProgram(super().compile(partition), input_count)
+
+
+def guarded_session(model, target=None, threads=1, precision="float32"):
+    """A session on the cpu backend alone, from a path, bytes or a ModelProto."""
+    source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    backend = GuardedBackend(Options(threads=threads, precision=precision), target)
+    return bevel.Session(source, backends=[backend], threads=threads, precision=precision)
