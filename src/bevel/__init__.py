@@ -41,8 +41,8 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-Graph.define = lambda node: import_module("bevel.ops").define(node)
-Graph.infer_types = lambda graph, strict: import_module("bevel.passes.infer").infer(
-    graph, strict=strict
+Graph.define = lambda node: import_module("bevel.passes.ranks").define_with_bodies(node)
+Graph.infer_types = lambda graph, strict: import_module("bevel.passes.ranks").infer_with_ranks(
+    graph, strict
 )
 Model.write = lambda model, path: import_module("bevel.formats").save(model, path)

@@ -38,7 +38,9 @@ def inspected(capsys, *arguments):
 
 def assert_runs_on_saved_inputs(path):
     onnx.checker.check_model(path, full_check=True)
-    inputs, outputs = (dict(np.load(Path(path).with_suffix(f".{s}.npz"))) for s in ("inputs", "outputs"))
+    inputs, outputs = (
+        dict(np.load(Path(path).with_suffix(f".{s}.npz"))) for s in ("inputs", "outputs")
+    )
     assert_close(run_onnxruntime(path, inputs), outputs)
     return inputs
 
@@ -126,7 +128,7 @@ def test_a_branch_that_is_not_taken_has_no_inputs_to_save(capsys):
     ("name", "arguments", "inputs"),
     [
         ("minilm", ["--by_name", "/encoder/layer.1/*"], 2),
-        ("silero", ["--within", "If_0/then", "--by_id", "0-40"], 1),
+        ("silero", ["--within", "2/then_branch", "--by_id", "0-40"], 1),
     ],
 )
 def test_one_command_cuts_a_real_model(name, arguments, inputs, real_model):

@@ -172,6 +172,12 @@ def test_a_refused_edit_changes_nothing(complaint):
     assert state(graph) == before
 
 
+def test_a_node_added_to_a_loaded_graph_is_checked_against_inferred_types():
+    graph = bevel.load(onnx_bytes("g (float[N, 4] x) => (float y) { t = Abs(x) y = Neg(t) }")).graph
+    with pytest.raises(BevelError, match="axis"):
+        graph.insert_after(graph.values["t"], "Softmax", axis=2)
+
+
 def test_a_refused_node_leaves_no_belief_about_sizes():
     graph = Graph()
     a = graph.add_input("a", "float32", ["n", 2, 3])

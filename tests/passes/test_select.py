@@ -83,7 +83,9 @@ def test_constants_come_along_and_unused_weights_stay():
     model = layers()
     before = write_model(model)
     part = bevel.select(model, names="/a/MatMul")
-    assert [(node.id, node.op) for node in part.graph] == list(enumerate(["Constant", "Mul", "MatMul"]))
+    assert [(node.id, node.op) for node in part.graph] == list(
+        enumerate(["Constant", "Mul", "MatMul"])
+    )
     assert [value.name for value in part.graph.constants] == ["w"]
     assert_close(run_onnxruntime(checked(part), {"x": X})["h"], X @ W * 2)
     assert write_model(model) == before
@@ -92,8 +94,32 @@ def test_constants_come_along_and_unused_weights_stay():
 def test_the_boundary_has_inferred_shapes():
     graph = checked(bevel.select(layers(), ids=7)).graph
     types = [onnx.helper.printable_type(v.type) for v in (*graph.input, *graph.output)]
-    dims = [[d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim] for v in graph.output]
-    assert (types, dims, len(graph.node[0].output)) == (["FLOAT", "FLOAT"], [["N", 2]], 2)
+    assert (types, len(graph.node[0].output)) == (["FLOAT, Nx4", "FLOAT, Nx2"], 2)
+
+
+SQUEEZE_IF_POSSIBLE = """g (float[2, 4, N] x) => (float[?, ?] y) {{
+    n = Shape<start = 2>(x)
+    c = Equal(n, one)
+    t = If(c) <then_branch = a () => (float[?, ?] p) {{ p = Squeeze(x, two) }},
+               else_branch = b () => (float[?, ?, ?] q) {{ q = Identity(x) }}>
+    y = {}
+}}"""
+
+
+def squeeze_then(call):
+    return onnx_bytes(SQUEEZE_IF_POSSIBLE.format(call), one=[1], two=[2], w=W)
+
+
+def test_a_rank_that_later_nodes_demand_reaches_the_boundary():
+    part = bevel.select(squeeze_then("Gemm(t, w)"), names="y")
+    assert_close(run_onnxruntime(checked(part), {"t": X[:2]})["y"], X[:2] @ W)
+
+
+def test_a_rank_that_depends_on_the_feed_is_left_open(caplog):
+    part = write_model(bevel.select(squeeze_then("Flatten(t)"), names="y"))
+    assert "the rank of 't' is not known" in caplog.text
+    for t in (X[:2], random_floats(2, 4, 3)):
+        assert_close(run_onnxruntime(part, {"t": t})["y"], t.reshape(2, -1))
 
 
 def test_random_numbers_are_not_constants():

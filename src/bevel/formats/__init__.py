@@ -10,6 +10,7 @@ from bevel.files import atomic_write
 from bevel.formats.detect import HEAD_BYTES, detect
 from bevel.formats.hub import HubFile
 from bevel.graph import Model
+from bevel.graph.collector import collector_paused
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -43,6 +44,7 @@ def load(source: Source) -> Model:
         reason = getattr(error, "strerror", None) or error
         raise BevelError(f"cannot load {quoted(name) if path else 'the model'}: {reason}") from None
     model.source = name
+    model.graph.awaits_types = model.format == "onnx"
     return model
 
 
@@ -81,6 +83,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         store_text(model, target, form)
 
 
+@collector_paused()
 def _read(source: Source, name: str, path: Path | None) -> Model:
     data = path.read_bytes() if path else bytes(source)  # type: ignore[arg-type]
     form = detect(data[:HEAD_BYTES])

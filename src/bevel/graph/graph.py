@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from bevel.dims import Facts
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import dot, text
+from bevel.graph.inferred import inferred_types
 from bevel.graph.integrity import check_links
 from bevel.graph.node import Node, Value, plain_attributes, present
 from bevel.graph.order import node_ids, topological
@@ -23,7 +24,7 @@ class Graph:
 
     An edit is checked before anything changes, so one that is refused leaves the graph as it was.
     No edit walks the graph: a cycle is found by the next iteration, and the types downstream of
-    an edit are brought up to date by `infer`.
+    an edit are brought up to date by `infer`. A loaded graph is typed once, by its first `add`.
     """
 
     # Operators are a later layer. `bevel/__init__.py` connects these to their rules.
@@ -41,6 +42,7 @@ class Graph:
         self.facts = Facts()
         self.meta: dict[str, Any] = {}
         self.types_are_stale = False
+        self.awaits_types = False
         self._captured: dict[Value, Value] = {}
         self._nodes: dict[Node, None] = {}
         self._values: dict[str, Value] = {}
@@ -164,6 +166,8 @@ class Graph:
             captures = list(dict.fromkeys(v for body in bodies for v in body._captured))
         given = [v for v in (*inputs, *captures) if isinstance(v, Value)]
         self._check_owned(given)
+        if self.awaits_types and not all(value.type.is_complete for value in given):
+            self._fill_in_types()
         if any(body is self for body in bodies):
             raise BevelError("a graph cannot be a body of its own node")
         for body in bodies:
@@ -262,11 +266,9 @@ class Graph:
 
     def infer(self) -> None:
         """Types every value, in bodies too. If a node cannot take its inputs, nothing changes."""
-        from bevel.graph.inferred import inferred_types
-
         for value, type in inferred_types(self, strict=True).items():
             value.type = type
-        self.types_are_stale = False
+        self.types_are_stale = self.awaits_types = False
 
     def verify(self) -> None:
         """Raises a `BevelError` for a cycle, a broken link, or a node that is not valid."""
@@ -338,6 +340,13 @@ class Graph:
         self.outputs = list(values)
         self.output_ids = list(range(len(self.outputs)) if ids is None else ids)
         self._output_counts = Counter(self.outputs)
+
+    def _fill_in_types(self) -> None:
+        """A file types few of its values, and a new node can be checked only against types."""
+        for value, type in inferred_types(self).items():
+            if not value.type.is_complete:
+                value.type = type
+        self.awaits_types = False
 
     def _operand(self, x: Any, beside: list[Value]) -> Value | None:
         if x is None or isinstance(x, Value):

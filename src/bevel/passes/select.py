@@ -9,6 +9,7 @@ from importlib import import_module
 from bevel.errors import BevelError, quoted
 from bevel.formats import Source, load
 from bevel.graph import Graph, Model, Node, Origin, Value, present, scopes
+from bevel.graph.collector import collector_paused
 from bevel.graph.inferred import inferred_types
 from bevel.graph.order import inner_scope
 from bevel.passes.naming import (
@@ -91,6 +92,7 @@ def choose(
         return found.popitem()[1]
 
 
+@collector_paused()
 def as_model(model: Model, choice: Choice) -> Model:
     """The chosen nodes, fit to be written, and numbered as they then will be."""
     part = model.with_graph(as_graph(model, choice))

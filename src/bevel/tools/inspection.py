@@ -14,6 +14,7 @@ from bevel.graph.types import element_bits
 from bevel.ops.cost import flops
 from bevel.passes.cuts import narrowest_cuts
 from bevel.passes.infer import infer
+from bevel.passes.ranks import infer_with_ranks
 
 Report = dict[str, Any]
 
@@ -52,7 +53,7 @@ def typed(model: Model, shapes: Mapping[str, Sequence[int]]) -> tuple[Model, Gra
     """A copy with its types inferred, and the same in ONNX's operators if that can be had."""
     twin = with_shapes(model, shapes)
     if model.format == "onnx":
-        infer(twin.graph, strict=bool(shapes))
+        infer_with_ranks(twin.graph, strict=bool(shapes))
         return twin, twin.graph
     from bevel.passes.tflite import lower
 

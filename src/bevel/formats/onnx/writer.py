@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
@@ -41,7 +41,7 @@ def write_graph(graph: Graph, captures: Sequence[str] | None = None) -> GraphPro
     names = [value.name for value in graph.captures] if captures is None else captures
     proto = GraphProto()
     context = _Context(dict(graph.opsets), onnx.IR_VERSION, None)
-    _GraphWriter(graph, context, names, dict.fromkeys(names)).write(proto)
+    _GraphWriter(graph, context, names, set(names), set(names)).write(proto)
     return proto
 
 
@@ -78,24 +78,41 @@ class _Context:
         proto.MergeFrom(whole)
 
 
+@dataclass(frozen=True)
+class _Either:
+    """The names of a graph and of those around it, without a copy for each body."""
+
+    own: Container[str]
+    outer: Container[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.own or name in self.outer
+
+
 class _GraphWriter:
-    """Writes one graph. ONNX lets no body reuse an outer name, so such a value is renamed."""
+    """Writes one graph.
+
+    ONNX lets no body reuse an outer name that is defined before it, so such a value is renamed.
+    """
 
     def __init__(
         self,
         graph: Graph,
         context: _Context,
         captures: Sequence[str] = (),
-        outer: Mapping[str, Any] | None = None,
+        visible: Container[str] = (),
+        taken: Container[str] = (),
     ) -> None:
         self.graph, self.context = graph, context
         self.renamed = dict(zip(graph.captures, captures, strict=True))
         self.captures = set(graph.captures)
-        self.invented: dict[str, Any] = {}
-        self.taken: Any = ChainMap(self.invented, graph.values, {} if outer is None else outer)  # type: ignore[arg-type]
+        self.own_names = set(graph.values)
+        self.taken = _Either(self.own_names, taken)
         for name, value in graph.values.items():
-            if outer is not None and name in outer and value not in self.captures:
+            if name in visible and value not in self.captures:
                 self.renamed[value] = self._invent(name)
+        self.defined = {self._name(v) for v in graph.values.values() if v.producer is None}
+        self.visible = _Either(self.defined, visible)
 
     def write(self, proto: GraphProto) -> None:
         graph = self.graph
@@ -124,7 +141,7 @@ class _GraphWriter:
         serial = 1
         while (name := f"{base}_{serial}") in self.taken:
             serial += 1
-        self.invented[name] = None
+        self.own_names.add(name)
         return name
 
     def _name(self, value: Value | None) -> str:
@@ -177,6 +194,7 @@ class _GraphWriter:
         proto.output.extend(map(self._name, node.outputs))
         for name in node.attributes:
             self._write_attribute(proto.attribute.add(), node, name)
+        self.defined.update(map(self._name, node.outputs))
 
     def _write_attribute(self, proto: AttributeProto, node: Node, name: str) -> None:
         value, kept = node.attributes[name], node.meta.get("attributes", {}).get(name)
@@ -194,6 +212,6 @@ class _GraphWriter:
             captures = [self._name(capture) for capture in node.captures]
             for body in [value] if kind == "GRAPH" else value:
                 target = proto.g if kind == "GRAPH" else proto.graphs.add()
-                _GraphWriter(body, self.context, captures, self.taken).write(target)
+                _GraphWriter(body, self.context, captures, self.visible, self.taken).write(target)
         else:
             proto.MergeFrom(protos.attribute_to_proto(name, value, kind))
