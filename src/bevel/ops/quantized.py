@@ -3,7 +3,7 @@
 import numpy as np
 
 from bevel.dims import Dim, Facts, ceil_div
-from bevel.graph import DType, Node, TensorType, Value
+from bevel.graph import DType, Node, TensorType, Value, present
 from bevel.ops import protos
 from bevel.ops.checks import axis_of, check, check_shape, check_single, common_dtype, replaced
 from bevel.ops.linear import product_shape
@@ -20,6 +20,18 @@ def scale_axis(node: Node) -> int | None:
     if scale.size == 1 and not node.attributes.get("block_size"):
         return None
     return axis_of(node.attributes.get("axis", 1), x.rank)
+
+
+def has_fixed_weights(node: Node) -> bool:
+    """Whether a MatMulInteger or ConvInteger is a layer: constant filters, one input zero point."""
+    (x, w), x_zero, w_zero = present(node.inputs)[:2], node.input(2), node.input(3)
+    return (
+        w.constant is not None
+        and w.size != 0
+        and (node.op == "ConvInteger" or (x.rank >= 2 and w.rank == 2))
+        and (x_zero is None or x_zero.size == 1)
+        and (w_zero is None or (w_zero.constant is not None and w_zero.rank < 2))
+    )
 
 
 def _check_scale(node: Node, x: Value, scale: Value, zero_point: Value | None) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bevel.dims import Facts
 from bevel.graph import Node, Value
+from bevel.ops.quantized import has_fixed_weights
 from bevel.passes.lower.registry import lowering
 from bevel.passes.quantized.scaling import along, arithmetic, as_float, dequantized, quantized
 from bevel.passes.rewrite import Patch
@@ -88,12 +89,6 @@ def quantized_conv(patch: Patch, *operands: Value, node: Node) -> Value:
     return patch.add("QuantizeLinear", y, y_scale, y_zero)
 
 
-def _suits_kernel(w: Value, x_zero: Value | None, w_zero: Value | None) -> bool:
-    has_fixed_zero = w_zero is None or (w_zero.constant is not None and w_zero.rank < 2)
-    has_weights = w.constant is not None and w.size != 0
-    return has_weights and has_fixed_zero and (x_zero is None or x_zero.size == 1)
-
-
 def _in_exact_pieces(
     patch: Patch, op: str, factors: list[tuple[Value, int]], width: int, **attributes: object
 ) -> Value:
@@ -115,7 +110,7 @@ def _in_exact_pieces(
 def matmul_integer(
     patch: Patch, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value | None:
-    if _suits_kernel(b, a_zero, b_zero) and a.rank >= 2 and b.rank == 2:
+    if has_fixed_weights(patch.node):
         return None
     left = _centred(patch, a, a_zero, max(a.rank - 2, 0))
     right = _centred(patch, b, b_zero, b.rank - 1)
@@ -136,7 +131,7 @@ def conv_integer(
     facts: Facts,
     group: int = 1,
 ) -> Value | None:
-    if _suits_kernel(w, x_zero, w_zero):
+    if has_fixed_weights(node):
         return None
     depth, *kernel = map(facts.concrete, w.shape[1:])
     width = _EXACT_TERMS // math.prod(kernel)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bevel.dims import product
 from bevel.graph import Node, Value, present
 from bevel.ops.quantized import scale_axis
 from bevel.passes.quantized.scaling import FACTOR, SCALED_SUMS, SUMS, along, arithmetic
@@ -11,8 +12,7 @@ from bevel.passes.rewrite.padding import pads_with
 X, W, BIAS = Pattern(), Constant(), Constant()
 REAL_X, REAL_W = Op("DequantizeLinear", X), Op("DequantizeLinear", W)
 
-# Up to this many products of two bytes, and a bias of up to this size, fit a 32-bit sum.
-_MOST_TERMS, _LARGEST_BIAS = 30_000, 2**27
+_LARGEST_SUM, _LARGEST_PRODUCT = 2**31 - 1, 255**2
 
 
 def _is_bytes(dequantize: Node, channel_axis: int | None) -> bool:
@@ -31,7 +31,7 @@ def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) 
     zero_point = weights.input(2)
     if not (_is_bytes(inputs, None) and _is_bytes(weights, weight_axis)):
         return None
-    if not 0 < w.size <= _MOST_TERMS * w.shape[weight_axis]:
+    if not 0 < w.size * _LARGEST_PRODUCT <= _LARGEST_SUM * w.shape[weight_axis]:
         return None
     if zero_point is not None and zero_point.constant is None:
         return None
@@ -81,10 +81,13 @@ def integer_bias(match: Match) -> Value | None:
         return None
     if bias.dtype != np.float32:
         return None
+    w = present(sums.producer.inputs)[1]
+    terms = w.shape[0] if sums.producer.op == "MatMulInteger" else product(w.shape[1:])
+    room = _LARGEST_SUM - match.graph.facts.concrete(terms) * _LARGEST_PRODUCT
     with np.errstate(all="ignore"):
         steps = np.rint(bias.astype(np.float64) / factor)
         is_exact = np.allclose(steps * factor, bias, rtol=2**-22, atol=0)
-    if not (is_exact and np.all(np.abs(steps) < _LARGEST_BIAS)):
+    if not (is_exact and np.all(np.abs(steps) <= room)):
         return None
     biased = match.add("Add", sums, steps.astype(np.int32))
     return match.add("Mul", match.cast(biased, np.float32), match[FACTOR])

@@ -1,1 +1,5 @@
-"""Products of 8-bit integers."""
+"""Kernels on 8-bit integers. Products add up in 32 bits, and are scaled while still in registers."""
+
+from bevel.backends.cpu.int8 import operators
+
+__all__ = ["operators"]

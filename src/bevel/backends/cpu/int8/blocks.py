@@ -1,0 +1,65 @@
+"""Sharing out the pixels of some images, a block of lines and of pixels along them to an item."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bevel.dims import Dim, ceil_div, maximum, minimum, product
+from bevel.jit.commands import Command
+from bevel.jit.values import Vec, at_most
+
+_ITEMS_PER_THREAD = 4
+
+
+class Block(NamedTuple):
+    """`outer` places the image, whose first pixel is row `first_row` of the results."""
+
+    outer: list[Vec]
+    first_row: Vec
+    lines: tuple[Vec, Vec]
+    pixels: tuple[Vec, Vec]
+    part: Vec
+
+
+class Blocks(NamedTuple):
+    """A kernel's argument. Each block is visited once for each of `parts`."""
+
+    outer: tuple[Any, ...]
+    height: Any
+    width: Any
+    block_height: Any
+    block_width: Any
+    parts: Any
+
+    @staticmethod
+    def over(
+        shape: tuple[Dim, ...], parts: int, threads: int, most_pixels: int, multiple: int
+    ) -> "Blocks":
+        """`shape` is [*outer, height, width]. Blocks start at multiples of `multiple` in a line."""
+        *outer, height, width = shape
+        size: Dim = max(most_pixels, 1)
+        if threads > 1:
+            share = product(shape) * parts // (threads * _ITEMS_PER_THREAD)
+            size = minimum(size, maximum(share, 4 * multiple))
+        width_one = maximum(width, 1)
+        across = ceil_div(ceil_div(width_one, ceil_div(width_one, size)), multiple) * multiple
+        return Blocks(tuple(outer), height, width, maximum(size // width_one, 1), across, parts)
+
+    @property
+    def items(self) -> Dim:
+        down = ceil_div(self.height, self.block_height)
+        return product((*self.outer, down, ceil_div(self.width, self.block_width), self.parts))
+
+    @property
+    def block_size(self) -> Dim:
+        return minimum(self.height, self.block_height) * minimum(self.width, self.block_width)
+
+    def each(self, k: Command) -> Iterator[Block]:
+        down = (self.height + self.block_height - 1) // self.block_height
+        across = (self.width + self.block_width - 1) // self.block_width
+        for item in k.items():
+            image, line, pixel, part = k.unravel(item, [0, down, across, self.parts])
+            line, pixel = line * self.block_height, pixel * self.block_width
+            lines = line, at_most(line + self.block_height, self.height)
+            pixels = pixel, at_most(pixel + self.block_width, self.width)
+            outer = k.unravel(image, self.outer)
+            yield Block(outer, image * self.height * self.width, lines, pixels, part)

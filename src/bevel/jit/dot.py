@@ -1,0 +1,81 @@
+"""Exact sums of products of small integers, a 32-bit word of each factor to a lane.
+
+A word holds four bytes where the processor multiplies those exactly, and else two 16-bit numbers.
+"""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from bevel.jit.target import Target
+from bevel.jit.values import I8, I16, I32, U8, DType, Vec, llvm_type, mangled
+
+_VNNI = frozenset({"avx512vnni", "avxvnni"})
+# PMADDUBSW saturates at 16 bits, which two products of 255 and this cannot pass.
+_UNSATURATING_WEIGHT = 64
+
+_MADD_BYTES = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+_MADD_HALVES = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+class Factors(NamedTuple):
+    """The types in which `dot` takes inputs and weights, and the instructions that it needs."""
+
+    inputs: DType
+    weights: DType
+    instructions: int
+
+    @property
+    def terms(self) -> int:
+        """How many of either a word holds."""
+        return 4 // self.inputs.itemsize
+
+
+def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
+    """The quickest exact way to multiply any bytes by these integers.
+
+    An emulated target has the layout of the processor that it stands for, at its best.
+    """
+    least, most = int(weights.min()), int(weights.max())
+    fits_bytes = least >= -128 and most <= 127
+    if target.name.startswith("neon"):
+        has_dot = "dotprod" in target.features or _is_emulated(target)
+        return Factors(I8, I8, 1) if fits_bytes and has_dot else Factors(I16, I16, 3)
+    if _VNNI & target.features or _is_emulated(target):
+        return Factors(U8, I8, 1) if fits_bytes else Factors(I16, I16, 1)
+    return Factors(U8, I8, 3) if max(-least, most) <= _UNSATURATING_WEIGHT else Factors(I16, I16, 2)
+
+
+def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
+    """Adds to each lane of `sums` the products of the numbers in its two words. All are int32."""
+    target, bits = sums.function.target, 32 * sums.lanes
+    x, w = inputs.bitcast(factors.inputs), weights.bitcast(factors.weights)
+    if _is_emulated(target) or (not target.is_x86 and factors.terms == 2):
+        return _spelled_out(sums, x, w)
+    if not target.is_x86:
+        name = f"aarch64.neon.sdot.{mangled(I32, sums.lanes)}.{mangled(I8, x.lanes)}"
+        return _call(name, I32, sums, x, w)
+    if _VNNI & target.features:
+        opcode = "vpdpbusd" if factors.terms == 4 else "vpdpwssd"
+        return _call(f"x86.avx512.{opcode}.{bits}", I32, sums, inputs, weights)
+    if factors.terms == 4:
+        x = _call(f"x86.{_MADD_BYTES[sums.lanes]}", I16, x, w)
+        w = x.like(1)
+    return sums + _call(f"x86.{_MADD_HALVES[sums.lanes]}", I32, x, w)
+
+
+def _is_emulated(target: Target) -> bool:
+    return target.name.endswith("-emulated")
+
+
+def _spelled_out(sums: Vec, x: Vec, w: Vec) -> Vec:
+    products, terms = x.to(I32) * w.to(I32), x.lanes // sums.lanes
+    return sum((products.shuffle(range(i, x.lanes, terms)) for i in range(terms)), sums)
+
+
+def _call(name: str, dtype: DType, *args: Vec) -> Vec:
+    """An intrinsic whose result is as wide as its first argument."""
+    function, lanes = args[0].function, args[0].lanes * args[0].dtype.itemsize // dtype.itemsize
+    typed = [(arg.type, arg.ref) for arg in args]
+    ref = function.external(llvm_type(dtype, lanes), f"llvm.{name}", typed)
+    return Vec(function, ref, dtype, lanes)
