@@ -74,6 +74,10 @@ class Compiled:
         """Binds the graph's symbols, and the place of each of `buffers` in the arena."""
         raise NotImplementedError
 
+    def held_bytes(self, launch: Launch) -> int:
+        """The memory that a launch keeps for itself, outside the arena."""
+        return 0
+
     def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float] | None:
         """Runs `launch` and gives the seconds of each of `kernels`; None without running if not."""
         return None

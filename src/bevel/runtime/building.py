@@ -12,11 +12,12 @@ from bevel.passes.infer import canonicalize
 from bevel.runtime.arena import Layout
 from bevel.runtime.bodies import loop_body, stack_axes, unknown_captures
 from bevel.runtime.carving import carve, needed_nodes
+from bevel.runtime.context import Context
 from bevel.runtime.loops import HostLoop
 from bevel.runtime.partition import dissolve_islands, nominal, partition
 from bevel.runtime.placement import Placement, Unsupported
 from bevel.runtime.plan import PlannedFallback
-from bevel.runtime.program import Context
+from bevel.runtime.program import shared_program
 from bevel.runtime.signature import Shapes
 from bevel.runtime.slots import SlotTable
 from bevel.runtime.specialize import Specialization
@@ -38,7 +39,7 @@ def build_variant(done: Specialization, context: Context) -> Variant:
     tail, results = None, graph.outputs
     if blocked:
         rest, results = carve(graph, blocked, graph.outputs)
-        tail = context.shared_program(rest, done.bound)
+        tail = shared_program(rest, context, done.bound)
     leaving = dict.fromkeys([*(v for node in hosted for v in present(node.inputs)), *results])
 
     placements = {node: context.placer.place(node) for node in typed}
@@ -121,7 +122,7 @@ def _host_loop(loop: Node, done: Specialization, context: Context) -> HostLoop:
     return HostLoop(
         name=str(loop),
         counter_ranks=(body.inputs[0].rank, body.inputs[1].rank),
-        body=context.shared_program(body, done.bound),
+        body=shared_program(body, context, done.bound),
         is_batched=is_batched,
         has_limit=loop.input(0) is not None,
         has_condition=loop.input(1) is not None,

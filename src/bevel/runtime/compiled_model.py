@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Model, copy_graph
+from bevel.runtime.context import Context
 from bevel.runtime.entry import Entry, make_entry
 from bevel.runtime.feeds import check_names, port_of
 from bevel.runtime.forecast import forecast
 from bevel.runtime.freezing import Frozen
-from bevel.runtime.placement import Placer, give_origins
-from bevel.runtime.program import Context, compiling
+from bevel.runtime.placement import give_origins
 from bevel.runtime.signature import open_spec
 
 _MOST_ENTRIES = 8
 
 
 class CompiledModel:
-    def __init__(self, model: Model, placer: Placer) -> None:
+    """`keep` puts the model in the cache, if it has a place there."""
+
+    def __init__(self, model: Model, context: Context) -> None:
         graph = _runnable_graph(model)
+        self.context = context
+        self.backends = tuple(backend.name for backend in context.placer.backends)
         self.frozen = Frozen(graph)
         self.inputs = tuple(map(port_of, graph.inputs))
         self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
-        placer.resolve_pins(graph)
-        self.context = Context(placer)
-        self.main = make_entry(graph, self.context, self.inputs, None, ())
+        context.placer.resolve_pins(graph)
+        self.main = make_entry(graph, context, self.inputs, None, ())
+        self.keep: Callable[[CompiledModel], None] | None = None
+        self._kept_count = -1
+        self._names = dict.fromkeys(port.name for port in self.inputs)
         self._defaults = frozenset(port.name for port in self.inputs if port.has_default)
         self._entries: dict[tuple[tuple[str, ...] | None, frozenset[str]], Entry] = {}
 
@@ -38,23 +45,35 @@ class CompiledModel:
 
     def entry(self, given: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Entry:
         """The entry for feeds, or shapes, with these names."""
-        check_names(given, self.inputs)
-        if isinstance(outputs, str):
-            outputs = [outputs]
-        if outputs is not None and not all(isinstance(name, str) for name in outputs):
-            raise BevelError("outputs must be a list of the names of values")
-        wanted = None if outputs is None else tuple(dict.fromkeys(outputs))
-        key = wanted, self._defaults.intersection(given)
-        if wanted in (None, self.main.outputs) and not key[1]:
+        check_names(given, self._names)
+        wanted = None if outputs is None else _checked_outputs(outputs)
+        overridden = self._defaults and self._defaults.intersection(given)
+        if not overridden and (wanted is None or wanted == self.main.outputs):
             return self.main
+        key = wanted, overridden
         if (entry := self._entries.get(key)) is None:
-            with compiling:
+            with self.context.compiling():
                 entry = make_entry(self.frozen.graph, self.context, self.inputs, *key)
                 self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_ENTRIES:])
         return entry
 
+    def keep_new_variants(self) -> None:
+        if self.keep is not None and self._kept_count != self.context.compiled_count:
+            with self.context.compiling():
+                self.context.report("filling the cache")
+                self._kept_count = self.context.compiled_count
+                self.keep(self)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_entries": {}}
+        return vars(self) | {"_entries": {}, "keep": None}
+
+
+def _checked_outputs(outputs: Any) -> tuple[str, ...]:
+    with suppress(TypeError):
+        names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+        if all(isinstance(name, str) for name in names):
+            return names
+    raise BevelError("outputs must be a list of the names of values")
 
 
 def _runnable_graph(model: Model) -> Graph:

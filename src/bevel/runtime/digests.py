@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -24,16 +25,15 @@ def status_of(file: int | Path) -> tuple[int, ...]:
 
 def file_digest(path: Path) -> str:
     with open(path, "rb") as file:
-        return open_file_digest(file)
+        return remembered(file, lambda: hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def open_file_digest(file: BinaryIO, start: int = 0) -> str:
-    """The digest of what follows the first `start` bytes."""
+def remembered(file: BinaryIO, compute: Callable[[], str]) -> str:
+    """An open file's digest, computed only if none is known for its present status."""
     status, now = status_of(file.fileno()), time.time_ns()
     if (known := store.read("plans", _note_name(status))) is not None:
         return known.decode()
-    file.seek(start)
-    found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    found = compute()
     if was_settled(status, now) and status_of(file.fileno()) == status:
         remember(status, found)
     return found

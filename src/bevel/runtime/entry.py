@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, copy_graph
+from bevel.runtime.context import Context
 from bevel.runtime.feeds import Port, convert, spec_for
-from bevel.runtime.program import Context, Program
+from bevel.runtime.program import Program
 from bevel.runtime.signature import Spec
 
 
@@ -24,7 +26,11 @@ class Entry:
     inner: tuple[str, ...]
     program: Program
 
-    @property
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(port.name for port in self.ports)
+
+    @cached_property
     def required(self) -> list[str]:
         return [port.name for port in self.ports if not port.container.startswith("optional")]
 
@@ -42,8 +48,8 @@ class Entry:
         return specs
 
     def named(self, results: Sequence[Any]) -> dict[str, Any]:
-        for name, flag in zip(self.inner, results[len(self.outputs) :], strict=True):
-            if not np.all(flag):
+        for position, name in enumerate(self.inner, len(self.outputs)):
+            if not np.all(results[position]):
                 raise BevelError(f"{quoted(name)} is in a branch that this feed does not take")
         return dict(zip(self.outputs, results, strict=False))
 

@@ -10,7 +10,7 @@ import numpy as np
 from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Array, DType, Value
-from bevel.runtime.executor import well_formed
+from bevel.runtime.arrays import well_formed
 from bevel.runtime.signature import Spec
 
 
@@ -30,10 +30,9 @@ def port_of(value: Value) -> Port:
     return Port(value.name, type.dtype, shape, type.container, value.data is not None)
 
 
-def check_names(given: Any, ports: Collection[Port]) -> None:
-    if not isinstance(given, Mapping):
+def check_names(given: Any, names: Collection[str]) -> None:
+    if type(given) is not dict and not isinstance(given, Mapping):
         raise BevelError(f"feeds must map the inputs' names to arrays, not be a {_kind(given)}")
-    names = [port.name for port in ports]
     for name in given:
         if name not in names:
             raise BevelError(f"the model has no input {quoted(name)}{suggestion(name, names)}")

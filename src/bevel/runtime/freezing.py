@@ -20,6 +20,9 @@ class GraphPickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Graph):
             return _rebuild, _flatten(thing)
+        if isinstance(thing, np.dtype) and thing.isbuiltin == 1:
+            # NumPy would load a twin of its own object, which is slower to compare.
+            return np.dtype, (thing.char,)
         return NotImplemented
 
 

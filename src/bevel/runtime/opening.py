@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
-from bevel.graph import Model
+from bevel.graph import Model, scopes
 from bevel.jit.threads import default_threads
 from bevel.runtime.compiled_model import CompiledModel
+from bevel.runtime.context import Context
 from bevel.runtime.placement import Placer
 from bevel.runtime.progress import progress
 from bevel.runtime.storing import STORABLE_BACKENDS, Shelf
@@ -21,6 +24,7 @@ Source: TypeAlias = Model | str | os.PathLike[str] | bytes
 
 _PRECISIONS = ("float32", "bfloat16")
 _MOST_THREADS = 1024
+_MUCH_GARBAGE_BYTES = 4 << 20
 
 
 def checked_options(threads: int | None, precision: str) -> Options:
@@ -34,31 +38,41 @@ def checked_options(threads: int | None, precision: str) -> Options:
 
 def open_model(
     source: Source, backends: Sequence[str | Backend], pins: Mapping[Any, str], options: Options
-) -> tuple[CompiledModel, Shelf | None]:
-    placer = _placer(backends, pins, options)
-    is_storable = not pins and all(backend in STORABLE_BACKENDS for backend in backends)
-    shelf = _shelf(source, placer, options) if is_storable else None
+) -> CompiledModel:
+    open_placer = partial(_placer, backends, pins, options)
+    shelf = None if pins else _shelf(source, backends, options)
     if shelf is not None and (compiled := shelf.load()) is not None:
-        compiled.context.repeat_warnings()
-        return compiled, shelf
-    with progress() as report:
+        compiled.context.open_placer, compiled.keep = open_placer, shelf.save
+        compiled.context.log_warnings()
+        return compiled
+    context = Context(open_placer)
+    with progress("reading the model"):
         model = source if isinstance(source, Model) else formats.load(source)
-        compiled = CompiledModel(model, placer)
-        with compiled.context.reporting(report):
-            compiled.compile_ahead()
-        if shelf is None or not shelf.accepts(model.meta.get("external_files", ())):
-            return compiled, None
-        report("filling the cache")
-        shelf.save(compiled)
-    return compiled, shelf
+    with context.compiling():
+        compiled = CompiledModel(model, context)
+        compiled.compile_ahead()
+        if shelf is not None and shelf.accepts(model.meta.get("external_files", ())):
+            compiled.keep = shelf.save
+            compiled.keep_new_variants()
+    if _weight_bytes(model) > _MUCH_GARBAGE_BYTES:
+        # Graphs are cyclic, and the collector counts objects, not the weights that they hold.
+        del model
+        gc.collect()
+    return compiled
 
 
-def _shelf(source: Source, placer: Placer, options: Options) -> Shelf | None:
+def _weight_bytes(model: Model) -> int:
+    return sum(v.contents.nbytes for _, graph in scopes(model.graph) for v in graph.constants)
+
+
+def _shelf(source: Source, backends: Sequence[str | Backend], options: Options) -> Shelf | None:
+    if not all(isinstance(backend, str) and backend in STORABLE_BACKENDS for backend in backends):
+        return None
     if isinstance(source, bytes):
-        return Shelf(source, placer, options)
+        return Shelf(source, (backends, options))
     if isinstance(source, str | os.PathLike) and (path := formats.locate(source)).is_file():
         with suppress(OSError):
-            return Shelf(path, placer, options)
+            return Shelf(path, (backends, options))
     return None
 
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 from bevel.dims import Sizes, Undecided
 from bevel.errors import BevelError
 from bevel.graph import Graph, copy_graph
+from bevel.runtime.context import Context
 from bevel.runtime.freezing import Frozen
-from bevel.runtime.placement import Placer, Unsupported
+from bevel.runtime.placement import Unsupported
 from bevel.runtime.signature import Spec
 from bevel.runtime.variant import Variant
 
@@ -21,63 +19,6 @@ Match: TypeAlias = tuple[Variant, dict[str, Any]]
 
 _MOST_VARIANTS = 32
 _MOST_EXPLORED = 4
-
-# One thread compiles at a time, and a fork waits for it, so that no child inherits half the work.
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire,
-        after_in_parent=compiling.release,
-        after_in_child=compiling.release,
-    )
-
-
-class Context:
-    """What the programs of one session share."""
-
-    def __init__(self, placer: Placer) -> None:
-        self.placer = placer
-        self.compiled_count = 0
-        self._warnings: dict[str, str] = {}
-        self._report: Callable[[str], None] | None = None
-        self._shared: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
-
-    def warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warnings:
-            self._warnings[topic] = message
-            _warn(message)
-
-    def repeat_warnings(self) -> None:
-        for message in self._warnings.values():
-            _warn(message)
-
-    def report(self, step: str) -> None:
-        if self._report is not None:
-            self._report(step)
-
-    @contextmanager
-    def reporting(self, report: Callable[[str], None]) -> Iterator[None]:
-        self._report = report
-        try:
-            yield
-        finally:
-            self._report = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_report": None, "_shared": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _shared=WeakValueDictionary())
-
-    def shared_program(self, graph: Graph, bound: Collection[str]) -> Program:
-        """A program whose caller binds the symbols `bound`. Equal graphs get the same one."""
-        from bevel.runtime.carving import forget_inference, outer_symbols, structure
-
-        forget_inference(graph)
-        inherited = tuple(sorted(name for name in outer_symbols(graph) if name in bound))
-        return self._shared.setdefault(
-            (structure(graph), inherited), Program(graph, self, inherited)
-        )
 
 
 class Program:
@@ -98,7 +39,7 @@ class Program:
         inherited = {name: sizes[name] for name in self.inherited}
         if match := self._first_match(specs, inherited):
             return match
-        with compiling:
+        with self.context.compiling():
             if match := self._first_match(specs, inherited):
                 return match
             try:
@@ -119,7 +60,7 @@ class Program:
         inherited = {name: sizes[name] for name in self.inherited if name in sizes}
         found = self._matches(specs, inherited)
         if not _cover_all_branches(found):
-            with compiling:
+            with self.context.compiling():
                 self._explore(specs, inherited)
             found = self._matches(specs, inherited)
         return found, _cover_all_branches(found)
@@ -170,10 +111,14 @@ class Program:
         return [(variant, sizes) for variant, sizes in tried if sizes is not None]
 
 
-def _warn(message: str) -> None:
-    import logging
+def shared_program(graph: Graph, context: Context, bound: Collection[str]) -> Program:
+    """A program whose caller binds the symbols `bound`. Equal graphs get the same one."""
+    from bevel.runtime.carving import forget_inference, outer_symbols, structure
 
-    logging.getLogger("bevel").warning("%s", message)
+    forget_inference(graph)
+    inherited = tuple(sorted(name for name in outer_symbols(graph) if name in bound))
+    program = Program(graph, context, inherited)
+    return context.programs.setdefault((structure(graph), inherited), program)
 
 
 def _cover_all_branches(matches: Sequence[Match]) -> bool:

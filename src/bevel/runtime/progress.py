@@ -13,9 +13,9 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(first_step: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that names the present step. Nothing shows if all of them are quick."""
-    steps, stream, finished = ["reading the model"], sys.stderr, threading.Event()
+    steps, stream, finished = [first_step], sys.stderr, threading.Event()
     if stream is None or stream.closed or not stream.isatty():
         yield steps.append
         return

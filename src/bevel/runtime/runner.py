@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bevel import limits
+from bevel.backends import Launch
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array
+from bevel.runtime.arrays import detached, well_formed
+from bevel.runtime.binding import Binding
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.entry import Entry
-from bevel.runtime.executor import Binding, Executor, detached, well_formed
+from bevel.runtime.executor import Executor
 from bevel.runtime.feeds import require_names, suggestion
 from bevel.runtime.forecast import Forecast, forecast
-from bevel.runtime.signature import Spec, spec_of
+from bevel.runtime.signature import Spec
 
 _MOST_FORECASTS = 64
 
@@ -25,6 +29,13 @@ class Reshaped(NamedTuple):
 
     shapes: dict[str, tuple[int | None, ...] | None]
     grew: bool
+
+
+class _Direct(NamedTuple):
+    """Launches that write every output in place, while the inputs in `read` keep their bytes."""
+
+    read: list[tuple[Array, bytes]]
+    launches: list[tuple[Launch, tuple[Any, ...]]]
 
 
 class Runner:
@@ -37,8 +48,7 @@ class Runner:
         self._entry = model.main
         self._inputs: Sequence[Any] | None = None
         self._outputs: dict[str, Array] = {}
-        self._binding: Binding | None = None
-        self._direct: tuple[list[Array], dict[str, Array]] | None = None
+        self._direct: _Direct | None = None
 
     @property
     def arena_bytes(self) -> int:
@@ -48,12 +58,12 @@ class Runner:
         """Makes room for inputs of these shapes. An array gives its elements as well."""
         entry = self._model.entry(shapes)
         before = self.arena_bytes
+        self._inputs = self._direct = None
         stages, outputs = self._forecast(entry, entry.specs(shapes))
         for stage in stages:
             for layout in stage.variant.layouts:
                 if (sizes := layout.byte_sizes(stage.sizes)) is not None:
                     self._reserve(layout.memory, layout.place(sizes)[1])
-        self._inputs = None
         found = [spec and spec.shape for spec in outputs] or [None] * len(entry.outputs)
         return Reshaped(dict(zip(entry.outputs, found, strict=True)), self.arena_bytes > before)
 
@@ -74,32 +84,28 @@ class Runner:
         for name, array in outputs.items():
             _check_output(name, array, entry.outputs, others)
             others.append(array)
-        self._inputs, self._entry, self._outputs = None, entry, outputs
-        self._rebind(self._executor.bind(entry.program, arguments))
+        self._inputs = self._direct = None
+        self._entry = entry
+        self._outputs = {name: outputs[name] for name in entry.outputs if name in outputs}
+        with _enough_memory():
+            self._prepare(arguments)
         self._inputs = arguments
 
     def invoke(self) -> dict[str, Array]:
         """Runs the model, and gives its outputs: the bound arrays, and new ones for the rest."""
-        inputs, executor = self._inputs, self._executor
-        if inputs is None:
-            raise BevelError("call setup before invoke, and again after each reshape")
-        try:
-            binding = executor.bind(self._entry.program, inputs)
-            if binding is not self._binding:
-                self._rebind(binding)
-            if self._direct is None:
-                return self._deliver(executor.run(binding, inputs), inputs)
-            targets, named = self._direct
-            executor.launch(
-                binding, [*inputs, *targets, *(binding.fixed or executor.settle(binding))]
-            )
-            return named
-        except MemoryError:
-            raise BevelError("there is not enough memory to run this feed") from None
+        if self._direct is None:
+            return self._invoke_anew()
+        read, launches = self._direct
+        for array, contents in read:
+            if array.tobytes() != contents:
+                return self._invoke_anew()
+        for launch, tensors in launches:
+            launch(tensors)
+        return self._outputs.copy()
 
     def release(self) -> None:
         """Gives back the arena. The next `invoke` makes one of the size that it needs."""
-        self._executor, self._binding, self._direct = Executor(), None, None
+        self._executor, self._direct = Executor(), None
 
     def _forecast(self, entry: Entry, specs: Sequence[Spec | None]) -> Forecast:
         if any(spec and spec.contents is not None for spec in specs):
@@ -113,34 +119,54 @@ class Runner:
 
     def _reserve(self, memory: Any, size: int) -> None:
         limits.ARENA_BYTES.check(size, "the size of the arena in bytes")
-        try:
+        with _enough_memory():
             self._executor.reserve(memory, size)
-        except MemoryError:
-            raise BevelError(f"there is not enough memory for an arena of {size:,} bytes") from None
 
-    def _rebind(self, binding: Binding) -> None:
-        """Lets the kernels write the bound outputs themselves, if that is all that they make."""
-        self._binding = self._direct = None
-        names, variant = self._entry.outputs, binding.variant
-        if binding.owns_results:
-            first = len(variant.signature.types)
-            made = {slot - first: name for name, slot in zip(names, variant.results, strict=True)}
-            for index, name in made.items():
-                if name in self._outputs:
-                    _check_fit(name, self._outputs[name], *binding.fresh[index])
-            if len(self._outputs) == len(binding.fresh) and not variant.host_steps:
-                targets = [self._outputs[made[index]] for index in range(len(made))]
-                self._direct = targets, {name: self._outputs[name] for name in names}
-        self._binding = binding
+    @property
+    def _targets(self) -> dict[int, Array]:
+        names = enumerate(self._entry.outputs)
+        return {index: self._outputs[name] for index, name in names if name in self._outputs}
 
-    def _deliver(self, results: Sequence[Any], inputs: Sequence[Any]) -> dict[str, Array]:
-        named = self._entry.named(detached(results, inputs))
-        for name, target in self._outputs.items():
-            if (spec := spec_of(named[name])) is None:
-                raise BevelError(f"output {quoted(name)} is not a tensor, and cannot be bound")
-            _check_fit(name, target, spec.shape, spec.dtype)
-            np.copyto(target, named[name])
+    def _prepare(self, inputs: Sequence[Any]) -> Binding:
+        """Binds the inputs as they are now, and sets `_direct` if it can."""
+        self._direct = None
+        binding = self._executor.bind(self._entry.program, inputs, {})
+        if binding.variant.is_whole:
+            slots = self._executor.slots(binding, inputs, self._targets)
+            results = self._entry.named(binding.results(slots))
+            for name, target in self._outputs.items():
+                _check_fit(name, target, results[name])
+            if all(result is self._outputs.get(name) for name, result in results.items()):
+                self._direct = _Direct(
+                    [(inputs[index], contents) for index, contents in binding.read],
+                    [(launch, pick(slots)) for launch, pick in binding.steps],
+                )
+        return binding
+
+    def _invoke_anew(self) -> dict[str, Array]:
+        if self._inputs is None:
+            raise BevelError("call setup before invoke, and again after each reshape")
+        with _enough_memory():
+            results = self._executor.run(self._prepare(self._inputs), self._inputs, self._targets)
+            named = self._entry.named(results)
+            for name, target in self._outputs.items():
+                if named[name] is not target:
+                    _check_fit(name, target, named[name])
+                    np.copyto(target, named[name])
+            unbound = [name for name in named if name not in self._outputs]
+            others = [*self._inputs, *self._outputs.values()]
+            named.update(zip(unbound, detached([named[n] for n in unbound], others), strict=True))
+        if self._entry is self._model.main:
+            self._model.keep_new_variants()
         return named | self._outputs
+
+
+@contextmanager
+def _enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise BevelError("there is not enough memory to run this feed") from None
 
 
 def _is_view_of(array: Array, given: Any) -> bool:
@@ -166,9 +192,11 @@ def _check_output(name: str, array: Any, names: Sequence[str], others: Sequence[
         raise BevelError(f"output {quoted(name)} overlaps an input or another output")
 
 
-def _check_fit(name: str, array: Array, shape: tuple[Any, ...], dtype: Any) -> None:
-    if array.shape != shape or array.dtype != dtype:
+def _check_fit(name: str, target: Array, result: Any) -> None:
+    if not isinstance(result, np.ndarray):
+        raise BevelError(f"output {quoted(name)} is not a tensor, and cannot be bound")
+    if target.shape != result.shape or target.dtype != result.dtype:
         raise BevelError(
-            f"output {quoted(name)} is {dtype.name} {shape}, "
-            f"but the array bound to it is {array.dtype.name} {array.shape}"
+            f"output {quoted(name)} is {result.dtype.name} {result.shape}, "
+            f"but the array bound to it is {target.dtype.name} {target.shape}"
         )

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from bevel.backends import Backend
 from bevel.errors import BevelError
 from bevel.graph import Model
-from bevel.runtime.executor import Executor, detached, picker
+from bevel.runtime.arrays import detached
+from bevel.runtime.executor import Executor
 from bevel.runtime.feeds import Port, require_names
 from bevel.runtime.freezing import Frozen
 from bevel.runtime.opening import Source, checked_options, open_model
-from bevel.runtime.program import compiling
 from bevel.runtime.runner import Runner
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class Session:
     ) -> None:
         options = checked_options(threads, precision)
         backends = backends.split(",") if isinstance(backends, str) else list(backends)
-        self._model, self._shelf = open_model(model, backends, pins or {}, options)
+        self._model = open_model(model, backends, pins or {}, options)
         self.threads = options.threads
         self.precision = precision
-        self.backends = tuple(backend.name for backend in self._model.context.placer.backends)
+        self.backends = self._model.backends
         self._source = _address(model) or self._model.frozen
         self._recipe = {
             "threads": threads,
@@ -49,9 +49,6 @@ class Session:
             "precision": precision,
             "pins": dict(pins or {}),
         }
-        self._saved_count = self._model.context.compiled_count
-        self._main = self._model.main
-        self._pick = picker([port.name for port in self._main.ports])
         self._idle: list[Executor] = []
 
     @property
@@ -64,24 +61,17 @@ class Session:
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """Gives the model's outputs, or any of its values, as arrays that are the caller's own."""
-        idle, entry, binding = self._idle, self._main, None
+        idle = self._idle
         try:
             executor = idle.pop()
         except IndexError:
             executor = Executor()
         try:
-            if outputs is None and type(feeds) is dict and len(feeds) == len(entry.ports):
-                try:
-                    arrays: Sequence[Any] = self._pick(feeds)
-                    binding = executor.find(entry.program, arrays)
-                except KeyError:
-                    pass
-            if binding is None:
-                return self._check_and_run(executor, feeds, outputs)
-            results = executor.run(binding, arrays)
-            if not binding.owns_results:
-                results = detached(results, arrays)
-            return dict(zip(entry.outputs, results))  # noqa: B905 (a keyword costs 0.1 µs)
+            if outputs is None and type(feeds) is dict:
+                results = executor.shortcut(feeds)
+                if results is not None:
+                    return results
+            return self._run(executor, feeds, outputs)
         except MemoryError:
             raise BevelError("there is not enough memory to run this feed") from None
         finally:
@@ -114,18 +104,22 @@ class Session:
         """A session pickles as its options and its file's path, or its graph if it has no file."""
         return _restore, (self._source, self._recipe)
 
-    def _check_and_run(
+    def _run(
         self, executor: Executor, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> dict[str, Any]:
         entry = self._model.entry(feeds, outputs)
-        require_names(feeds, entry.required)
-        arrays = entry.arguments(feeds)
-        results = executor.run_program(entry.program, arrays, {})
-        count = self._model.context.compiled_count
-        if count != self._saved_count and self._shelf is not None and entry is self._main:
-            with compiling:
-                self._saved_count = count
-                self._shelf.save(self._model)
+        arrays = list(map(feeds.get, entry.inputs))
+        binding = executor.find(entry.program, arrays)
+        if binding is None:
+            require_names(feeds, entry.required)
+            arrays = entry.arguments(feeds)
+            binding = executor.bind(entry.program, arrays, {})
+        results = executor.run(binding, arrays)
+        if outputs is None:
+            executor.learn(binding, entry.inputs, arrays, entry.outputs)
+        if entry is self._model.main:
+            self._model.keep_new_variants()
+        executor.review_arenas()
         return entry.named(detached(results, arrays))
 
 

@@ -100,6 +100,8 @@ class Specialization:
                 return self._visit(node)
             computed = need.value.producer is not None and need.value.graph is self.graph
             return self._set_aside(node, self.blocked if computed else self.hosted)
+        if node.op == "Identity" and self.placer.pin(node) is None:
+            return _bypass(node)
         if typed and (fold_node(node) or all(v.known is not None for v in present(node.outputs))):
             return ()
         if (lowered := self._lower(node, typed)) is not None:
@@ -171,6 +173,17 @@ class Specialization:
             restore_facts()
             del self.branches[branch_count:]
         return self._set_aside(node, self.hosted)
+
+
+def _bypass(identity: Node) -> tuple[()]:
+    """A variant's results are positions, so they need no value of their own to carry a name."""
+    graph, (source,), result = identity.graph, present(identity.inputs), identity.output
+    for reader, port in list(result.uses):
+        graph.set_input(reader, port, source)
+    if result.is_output:
+        graph.set_outputs([source if v is result else v for v in graph.outputs], graph.output_ids)
+    graph.erase(identity)
+    return ()
 
 
 def specialize(

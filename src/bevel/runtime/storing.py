@@ -1,6 +1,6 @@
 """Compiled models in the cache, so that a warm start neither parses nor compiles anything.
 
-An entry is a digest of the rest, the length of a table, the table, and then a pickle and its
+An entry is a checksum of the rest, the length of a table, the table, and then a pickle and its
 arrays. The arrays are mapped: processes share them, and those never used are never read.
 """
 
@@ -14,15 +14,16 @@ import os
 import pickle
 import sys
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import llvmlite
 import numpy as np
 
-from bevel.backends import Options
 from bevel.errors import BevelError
 from bevel.files import atomic_write
 from bevel.jit import store
@@ -30,23 +31,22 @@ from bevel.jit.target import runnable_targets
 from bevel.runtime import digests
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.freezing import GraphPickler
-from bevel.runtime.placement import Placer
 
 STORABLE_BACKENDS = ("cpu", "reference")
 
-_DIGEST_BYTES = 64
+_CHECKSUM_BYTES = 64
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 _MAPPED_BYTES = 1024
+_PIECE_BYTES = 1 << 20
 _MOST_SAVES = 4
-_TRIM_AFTER_BYTES = 1 << 20
+_LARGE_ENTRY_BYTES = 1 << 20
 
 
 class Shelf:
     """The place in the cache for one model's content, compiled with one set of options."""
 
-    def __init__(self, source: Path | bytes, placer: Placer, options: Options) -> None:
-        self._placer = placer
+    def __init__(self, source: Path | bytes, options: object) -> None:
         self._opened = time.time_ns()
         self._saves = 0
         self._external: list[tuple[str, str]] = []
@@ -57,8 +57,7 @@ class Shelf:
             self._content = digests.file_digest(source)
         else:
             self._folders, self._content = [], hashlib.sha256(source).hexdigest()
-        backends = [backend.name for backend in placer.backends]
-        key = digests.digest(self._content, backends, options, _surroundings())
+        key = digests.digest(self._content, options, _surroundings())
         self._name = f"{key[:32]}.model"
 
     def load(self) -> CompiledModel | None:
@@ -85,12 +84,12 @@ class Shelf:
         if folder is None or self._saves == _MOST_SAVES:
             return
         self._saves += 1
-        with suppress(BevelError, OSError, RecursionError):
+        with suppress(BevelError, MemoryError, OSError, RecursionError):
             pieces = list(self._pieces(model))
             size = sum(piece.nbytes for piece in pieces)
             if size <= store.CACHE_BYTES.value // 2:
                 _write(folder / self._name, pieces)
-            if size >= _TRIM_AFTER_BYTES or self._name.startswith("0"):
+            if size >= _LARGE_ENTRY_BYTES or self._name.startswith("0"):
                 store.trim()
 
     def _is_unchanged(self, path: Path) -> bool:
@@ -109,8 +108,7 @@ class Shelf:
             return buffer.raw().nbytes < _MAPPED_BYTES
 
         file = io.BytesIO()
-        pickler = _Pickler(file, 5, buffer_callback=keeps_in_band)
-        pickler.dump(model)
+        GraphPickler(file, 5, buffer_callback=keeps_in_band).dump(model)
         distinct: dict[tuple[int, int], tuple[int, memoryview]] = {}
         spans, end = [], 0
         for buffer in (file.getbuffer(), *buffers):
@@ -127,11 +125,13 @@ class Shelf:
 
     def _read(self, path: Path) -> CompiledModel | None:
         with open(path, "rb") as file:
-            if file.read(_DIGEST_BYTES).decode() != digests.open_file_digest(file, _DIGEST_BYTES):
+            expected = file.read(_CHECKSUM_BYTES).decode()
+            pieces = iter(partial(file.read, _PIECE_BYTES), b"")
+            if digests.remembered(file, lambda: _checksum(path, pieces)) != expected:
                 return None
-            whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        start = _DIGEST_BYTES + _LENGTH_BYTES
-        end = start + int.from_bytes(whole[_DIGEST_BYTES:start], "little")
+            whole = _mapped(file)
+        start = _CHECKSUM_BYTES + _LENGTH_BYTES
+        end = start + int.from_bytes(whole[_CHECKSUM_BYTES:start], "little")
         folders, external, spans = json.loads(bytes(whole[start:end]))
         if external and folders != self._folders:
             return None
@@ -139,37 +139,40 @@ class Shelf:
             return None
         self._external = external
         pickled, *buffers = (whole[end + offset : end + offset + size] for offset, size in spans)
-        model: CompiledModel = _Unpickler(pickled, buffers, self._placer).load()
+        model: CompiledModel = pickle.loads(pickled, buffers=buffers)
         return model
 
 
-class _Pickler(GraphPickler):
-    def persistent_id(self, thing: Any) -> str | None:
-        return "placer" if isinstance(thing, Placer) else None
+def _checksum(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
+    """It need only notice damage, since nobody else can write to the folder."""
+    total = zlib.crc32(path.name.encode())
+    for piece in pieces:
+        total = zlib.crc32(piece, total)
+    return f"{total:0{_CHECKSUM_BYTES}x}"
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: memoryview, buffers: Sequence[memoryview], placer: Placer) -> None:
-        super().__init__(io.BytesIO(data), buffers=buffers)
-        self._placer = placer
-
-    def persistent_load(self, name: str) -> Placer:
-        return self._placer
+def _mapped(file: BinaryIO) -> memoryview:
+    """A small entry is copied instead, since each mapping of a file holds a descriptor."""
+    size = os.fstat(file.fileno()).st_size
+    if size >= _LARGE_ENTRY_BYTES:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    file.seek(0)
+    pages.write(file.read(size))
+    return memoryview(pages).toreadonly()
 
 
 def _write(path: Path, pieces: Sequence[memoryview]) -> None:
-    total = hashlib.sha256()
-    for piece in pieces:
-        total.update(piece)
+    checksum = _checksum(path, pieces)
     with atomic_write(path) as file:
-        file.writelines([total.hexdigest().encode(), *pieces])
+        file.writelines([checksum.encode(), *pieces])
         file.flush()
         # Dated back, so that even a write within this tick of the clock changes the status.
         now = time.time_ns()
         os.utime(file.fileno(), ns=(now, now - 10**10))
         written = digests.status_of(file.fileno())
     if (status := digests.status_of(path))[:-1] == written[:-1]:
-        digests.remember(status, total.hexdigest())
+        digests.remember(status, checksum)
 
 
 def _surroundings() -> tuple[Any, ...]:

@@ -95,8 +95,6 @@ class Variant:
         return len(self.signature.types) + len(self.fresh)
 
     @property
-    def owns_results(self) -> bool:
-        """Whether each result is an array of its own, which nothing else refers to."""
-        fresh = range(len(self.signature.types), self.first_fixed)
-        distinct = len(set(self.results)) == len(self.results)
-        return self.tail is None and distinct and all(slot in fresh for slot in self.results)
+    def is_whole(self) -> bool:
+        """Whether `steps` alone give the outputs."""
+        return self.tail is None and not self.host_steps

@@ -1,0 +1,107 @@
+"""A variant at one set of sizes: its shapes, its places in the arenas, and its launches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bevel import limits
+from bevel.dims import Sizes
+from bevel.errors import BevelError, quoted
+from bevel.graph import Array
+from bevel.runtime.arena import Arena
+from bevel.runtime.shortcut import Shortcut
+from bevel.runtime.variant import Copy, Variant
+
+Pick: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
+
+
+class Binding:
+    """It belongs to one executor. `read` pairs the inputs that decided it with their bytes.
+
+    `held_bytes` is the memory, outside the arenas, of the tensors that depend only on the sizes.
+    """
+
+    def __init__(self, variant: Variant, sizes: Sizes, arrays: Sequence[Any]) -> None:
+        self.variant = variant
+        self.sizes = sizes
+        self.read = tuple((index, arrays[index].tobytes()) for index in variant.signature.reads)
+        self.results = _picker(variant.results)
+        shapes = variant.shapes(sizes)
+        self.fresh = [
+            (shape, dtype) for shape, (_, dtype) in zip(shapes, variant.fresh, strict=False)
+        ]
+        for (shape, dtype), (name, _) in zip(self.fresh, variant.fresh, strict=True):
+            _check_size(name, shape, dtype.itemsize)
+        self._resident_shapes = shapes[len(self.fresh) :]
+        self.placed = [layout.place(layout.byte_sizes(sizes) or ()) for layout in variant.layouts]
+        self.arena_bytes = sum(total for _, total in self.placed)
+        limits.ARENA_BYTES.check(self.arena_bytes, "the size of the arena in bytes")
+        self.held_bytes = sum(len(contents) for _, contents in self.read)
+        self.steps: list[tuple[Callable[[tuple[Any, ...]], None], Pick]] = []
+        for step in variant.steps:
+            if isinstance(step, Copy):
+                launch = partial(
+                    _call, step.device.copy_in if step.inward else step.device.copy_out
+                )
+                self.steps.append((launch, _picker(step.slots)))
+            else:
+                run = step.compiled.reshape(sizes, self.placed[step.layout][0][step.buffers])
+                self.held_bytes += step.compiled.held_bytes(run)
+                self.steps.append((run, _picker(step.slots)))
+        self.fixed: list[Any] | None = None
+        self.shortcut: Shortcut | None = None
+
+    def settle(self, arenas: Sequence[Arena]) -> list[Any]:
+        """Fills the slots that stay the same from run to run, until an arena moves."""
+        variant, first = self.variant, self.variant.first_fixed
+        fixed = [*(arena.block for arena in arenas), *variant.fixed[len(arenas) :]]
+        for resident, shape in zip(variant.residents, self._resident_shapes, strict=True):
+            arena, (offsets, _) = arenas[resident.layout], self.placed[resident.layout]
+            view = arena.memory.view(arena.block, offsets[resident.buffer], resident.dtype, shape)
+            fixed[resident.slot - first] = view
+        if variant.known_slots:
+            for slot, array in zip(variant.known_slots, variant.known(self.sizes), strict=True):
+                array.flags.writeable = False
+                fixed[slot - first] = array
+        self.fixed = fixed
+        return fixed
+
+    def unsettle(self) -> None:
+        self.fixed = self.shortcut = None
+
+    def fresh_arrays(self, targets: Mapping[int, Array]) -> list[Array]:
+        """What a run writes to. `targets` offers arrays for the model's outputs, by position."""
+        variant, arrays = self.variant, []
+        offered = {} if variant.tail else {variant.results[i]: x for i, x in targets.items()}
+        for slot, (shape, dtype) in enumerate(self.fresh, len(variant.signature.types)):
+            target = offered.get(slot)
+            if target is None or target.shape != shape or target.dtype != dtype:
+                target = np.empty(shape, dtype)
+            arrays.append(target)
+        return arrays
+
+
+def _picker(slots: Sequence[int]) -> Pick:
+    """Takes these items out of a list, always as a tuple."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return lambda items: tuple([items[slot] for slot in slots])
+
+
+def _call(function: Callable[[Any, Array], None], pair: tuple[Any, ...]) -> None:
+    function(*pair)
+
+
+def _check_size(name: str, shape: tuple[int, ...], itemsize: int) -> None:
+    if min(shape, default=0) < 0:
+        raise BevelError(f"{quoted(name)} would have the shape {shape}")
+    # NumPy refuses an empty array too, if its other dims overflow.
+    size = math.prod(shape) * itemsize or math.prod(filter(None, shape)) * itemsize >> 24
+    if size > limits.ARENA_BYTES.value:
+        limits.ARENA_BYTES.check(size, f"the size of {quoted(name)} {shape} in bytes")
