@@ -22,6 +22,17 @@ def scale_axis(node: Node) -> int | None:
     return axis_of(node.attributes.get("axis", 1), x.rank)
 
 
+def converts_bytes(node: Node) -> bool:
+    """Whether a QuantizeLinear or DequantizeLinear is between bytes and float32, without blocks."""
+    x, scale = present(node.inputs)[:2]
+    stored, real = (x, node.output) if node.op == "DequantizeLinear" else (node.output, x)
+    return (
+        stored.dtype in (np.int8, np.uint8)
+        and real.dtype == scale.dtype == np.float32
+        and not node.attributes.get("block_size")
+    )
+
+
 def has_fixed_weights(node: Node) -> bool:
     """Whether a MatMulInteger or ConvInteger is a layer: constant filters, one input zero point."""
     (x, w), x_zero, w_zero = present(node.inputs)[:2], node.input(2), node.input(3)

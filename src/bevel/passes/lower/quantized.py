@@ -9,7 +9,7 @@ import numpy as np
 
 from bevel.dims import Facts
 from bevel.graph import Node, Value
-from bevel.ops.quantized import has_fixed_weights
+from bevel.ops.quantized import converts_bytes, has_fixed_weights
 from bevel.passes.lower.registry import lowering
 from bevel.passes.quantized.scaling import along, arithmetic, as_float, dequantized, quantized
 from bevel.passes.rewrite import Patch
@@ -20,18 +20,13 @@ _EXACT_TERMS = 2**24 // 255**2
 
 
 @lowering("QuantizeLinear")
-def quantize(patch: Patch, x: Value, *_: Value, node: Node, block_size: int = 0) -> Value | None:
-    dtype = node.output.dtype
-    is_plain = dtype in _BYTES and x.dtype == np.float32 and not block_size
-    return None if is_plain or dtype.kind not in "iu" else quantized(patch)
+def quantize(patch: Patch, *_: Value, node: Node) -> Value | None:
+    return None if converts_bytes(node) or node.output.dtype.kind not in "iu" else quantized(patch)
 
 
 @lowering("DequantizeLinear")
-def dequantize(
-    patch: Patch, x: Value, scale: Value, *_: Value, node: Node, block_size: int = 0
-) -> Value | None:
-    is_plain = x.dtype in _BYTES and scale.dtype == node.output.dtype == np.float32
-    return None if is_plain and not block_size else dequantized(patch)
+def dequantize(patch: Patch, *_: Value, node: Node) -> Value | None:
+    return None if converts_bytes(node) else dequantized(patch)
 
 
 @lowering("DynamicQuantizeLinear")

@@ -4,7 +4,7 @@ import numpy as np
 
 from bevel.dims import product
 from bevel.graph import Node, Value, present
-from bevel.ops.quantized import scale_axis
+from bevel.ops.quantized import converts_bytes, scale_axis
 from bevel.passes.quantized.scaling import FACTOR, SCALED_SUMS, SUMS, along, arithmetic
 from bevel.passes.rewrite import Constant, Match, Op, Pattern, rewrite, scalar
 from bevel.passes.rewrite.padding import pads_with
@@ -16,13 +16,7 @@ _LARGEST_SUM, _LARGEST_PRODUCT = 2**31 - 1, 255**2
 
 
 def _is_bytes(dequantize: Node, channel_axis: int | None) -> bool:
-    x, scale = present(dequantize.inputs)[:2]
-    return (
-        x.dtype in (np.int8, np.uint8)
-        and scale.dtype == dequantize.output.dtype == np.float32
-        and not dequantize.attributes.get("block_size")
-        and scale_axis(dequantize) in (None, channel_axis)
-    )
+    return converts_bytes(dequantize) and scale_axis(dequantize) in (None, channel_axis)
 
 
 def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) -> Value | None:

@@ -1,4 +1,4 @@
-"""Kernels on 8-bit integers. Products add up in 32 bits, and are scaled while still in registers."""
+"""Kernels on 8-bit integers. Products add up in 32 bits, and are scaled in registers."""
 
 from bevel.backends.cpu.int8 import operators
 

@@ -181,7 +181,7 @@ def _integer_product(
     layout: Layout,
     formula: Formula,
 ) -> None:
-    factors, tile, width = layout.factors, layout.tile, layout.tile.vectors * k.lanes
+    factors, width = layout.factors, layout.tile.vectors * k.lanes
     panel_size = (HEADER_WORDS + layout.window_words) * width
     vectors = range(0, width, k.lanes)
     for block in blocks.each(k):

@@ -148,7 +148,7 @@ def _interleave(
     ends: tuple[Vec, Vec, Vec],
     factors: Factors,
 ) -> None:
-    """A word from the rows for each place between the first two `ends`, and margins to the third."""
+    """A word from the rows for each place between the first two `ends`, and margins to the end."""
     low, high, length = ends
     shifts = [32 // factors.terms * i for i in range(len(rows))]
     point, flip = (

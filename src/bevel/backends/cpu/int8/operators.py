@@ -14,10 +14,19 @@ from bevel.backends.cpu.tensor import Tensor, channels_last
 from bevel.dims import product
 from bevel.graph import Array, Node
 from bevel.jit.values import I8, U8
-from bevel.ops.quantized import has_fixed_weights
+from bevel.ops.quantized import converts_bytes, has_fixed_weights
 from bevel.ops.window import Window, window
 
 _POINT = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0))
+
+
+def _declines_conversion(node: Node) -> str | None:
+    return None if converts_bytes(node) else "its kernel converts only between bytes and float32"
+
+
+@emitter("QuantizeLinear", "DequantizeLinear", check=_declines_conversion)
+def _unfused(s: Schedule, *_: Tensor | None, node: Node) -> Tensor:
+    raise AssertionError(f"fusion has not spelled {node} as arithmetic")
 
 
 def _declines(node: Node) -> str | None:
@@ -83,7 +92,7 @@ def conv_integer(
         shape = (shape[0], 1, shape[1])
     is_depthwise = group > 1 and weights.shape[-1] == 1 and x.rank == 4
     if is_depthwise and math.prod(frame.kernel) <= MOST_TAPS:
-        repeated = x.view((*x.shape, len(weights) // group), (*x.strides, 0))
+        repeated = x.repeated(x.rank, len(weights) // group)
         x = reshaped(s, laid_out(s, repeated), (*x.shape[:-1], len(weights)))
         convolve_depthwise(s, x, zero, weights[..., 0], frame, out, shape)
     elif group == 1 and frame == _POINT:

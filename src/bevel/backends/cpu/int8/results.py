@@ -54,7 +54,7 @@ class Results(NamedTuple):
         return len(self.bias)
 
     def foldable(self, lanes: int, pixels: object) -> int:
-        """How many of a line's pixels to take as one, where their channels would leave lanes idle."""
+        """How many of a line's pixels to take as one, where channels would leave lanes idle."""
         fixed = all(
             x is None or x.is_dense() or x.strides == (0, 0) or _constant_row(x) is not None
             for x in self.operands

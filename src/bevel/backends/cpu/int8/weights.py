@@ -27,6 +27,6 @@ HEADER_WORDS = 2
 
 
 def first_sums(header: Pointer, stride: int, zero: Vec, factors: Factors, lanes: int) -> Vec:
-    """Starting from this, products of the inputs add up as if their zero point had been taken off."""
+    """Starting from this, products of the inputs add up as if their zero point were taken off."""
     shift = converted(zero, factors.inputs).to(I32)
     return header.load(lanes) - (header + stride).load(lanes) * shift
