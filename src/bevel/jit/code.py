@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import blake2b
@@ -39,6 +41,8 @@ class Code:
             return _linked[self.name]
 
 
+# Part of an object's name. Change it along with the passes or options below.
+_PIPELINE = 1
 _linked: dict[str, int] = {}
 _lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's work.
@@ -49,14 +53,34 @@ os.register_at_fork(
 
 def compile_function(function: Function, label: str) -> Code:
     target, text = function.target, function.text()
-    recipe = (text, llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
+    recipe = (
+        _PIPELINE,
+        text,
+        llvm.llvm_version_info,
+        target.triple,
+        target.cpu,
+        sorted(target.features),
+    )
     name = f"{label.strip('_<>')}_{blake2b(repr(recipe).encode(), digest_size=16).hexdigest()}"
     image = store.read("objects", name)
     if image is None:
-        with _lock:
+        with _lock, _as_written():
             image = _machine(target).emit_object(optimized(text.replace(PLACEHOLDER, name), target))
         store.write("objects", name, image)
     return Code(name, image, tuple(function.callees.values()))
+
+
+@contextmanager
+def _as_written() -> Iterator[None]:
+    """LLVM's scheduler would hoist a tile's loads, and then spill them.
+
+    The option is global, so it is set back for others in the process who use llvmlite.
+    """
+    llvm.set_option("bevel", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("bevel", "-enable-misched=true")
 
 
 def optimized(text: str, target: Target) -> Any:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bevel.backends.cpu.kernels.functions import FUNCTIONS, apply_step
+from bevel.backends.cpu.kernels.functions import FUNCTIONS, apply_step, declines_step
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, typical
 from bevel.dims import product
-from bevel.graph import Node, present
+from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.values import F32, Vec
@@ -25,11 +25,10 @@ class Recipe(NamedTuple):
     numbers: tuple[float, ...]
 
     @staticmethod
-    def of(formula: Formula, operands: int) -> "Recipe":
-        exponents = {step.args[1] for step in formula.steps if step.op == "Pow"}
+    def of(formula: Formula) -> "Recipe":
         steps, numbers = [], []
-        for index, step in enumerate(formula.steps, operands):
-            if step.op == "Constant" and step.dtype == F32 and index not in exponents:
+        for step in formula.steps:
+            if step.op == "Constant" and step.dtype == F32:
                 numbers.append(float(dict(step.attributes)["value"]))
                 step = _NUMBER
             steps.append(step)
@@ -41,16 +40,7 @@ class Recipe(NamedTuple):
         return 2 + sum(FUNCTIONS[s.op].cycles for s in self.formula.steps if s.op in FUNCTIONS)
 
 
-def _declines(node: Node) -> str | None:
-    found, dtype = FUNCTIONS.get(node.op), present(node.inputs)[0].dtype
-    if found is None:
-        return "it has no kernel for this operator"
-    if node.op == "Cast" and node.output.dtype not in found.dtypes:
-        dtype = node.output.dtype
-    return None if dtype in found.dtypes else f"its kernel does not take {dtype}"
-
-
-@emitter(*ELEMENTWISE, check=_declines)
+@emitter(*ELEMENTWISE, check=declines_step)
 def _unfused(s: Schedule, *_: Tensor | None, node: Node) -> Tensor:
     raise AssertionError(f"fusion has left {node} outside a chain")
 
@@ -77,7 +67,7 @@ def compute(s: Schedule, formula: Formula, operands: Sequence[Tensor], result: T
     """`result` is dense along its innermost axis. It may be one of the operands."""
     walk = Walk.over([result, *(x.broadcast_to(result.shape) for x in operands)], result.order)
     assert walk.planes[0].step is None
-    recipe = Recipe.of(formula, len(operands))
+    recipe = Recipe.of(formula)
     s.launch(
         _elementwise,
         walk,

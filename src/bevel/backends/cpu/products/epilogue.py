@@ -83,7 +83,7 @@ class Epilogue:
 
     def argument(self) -> tuple[Outputs, Formula | None]:
         """For tensors viewed as [..., rows, columns]: a kernel's argument, and its static part."""
-        recipe = self.formula and Recipe.of(self.formula, 1 + len(self.operands))
+        recipe = self.formula and Recipe.of(self.formula)
         outputs = Outputs(
             Stack.of(self.sums),
             self.bias and Stack.of(self.bias),

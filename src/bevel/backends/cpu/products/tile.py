@@ -80,18 +80,36 @@ def strip(
             (bias + v * lanes).store(value)
     tiles = (left.rows + tallest - 1) // tallest
     taller = (left.rows + tiles - 1) // tiles
-    pace = at_most((tiles + (4 * vectors * lanes - 1)) // tiles, _LINE_BYTES)
+    run_bytes = 4 * vectors * lanes * run
+    pace = at_most(
+        (tiles + (run_bytes - 1)) // tiles, _lines_per_step(k, vectors) * run * _LINE_BYTES
+    )
     row, ahead = k.variable(0), k.variable(0)
     for done in k.range(tiles):
         first = row.value
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
         for height in k.cases(count, range(tallest, 0, -1)):
             rows = [left.first + left.starts[first + i] for i in range(height)]
+            for i in range(height):
+                _prefetch_row(k, out.row(first + i), vectors)
+            with k.when(finish.addend.first.address != 0):
+                for i in range(height):
+                    _prefetch_row(k, finish.addend.row(first + i), vectors)
             fetch = (upcoming.cast(U8) + ahead.value, pace)
             sums = _sums(k, rows, left, panel, bias, fetch, vectors, run)
             _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
-        ahead.value = ahead.value + pace * left.runs * run
+        ahead.value = ahead.value + pace * left.runs
+
+
+def _prefetch_row(k: Kernel, row: Pointer, vectors: int) -> None:
+    for offset in range(0, 4 * vectors * k.lanes, _LINE_BYTES):
+        (row.cast(U8) + offset).prefetch()
+
+
+def _lines_per_step(k: Kernel, vectors: int) -> int:
+    """Enough prefetches for a strip of two tiles to bring in a whole panel."""
+    return -(-4 * vectors * k.lanes // (2 * _LINE_BYTES))
 
 
 def _sums(
@@ -105,20 +123,19 @@ def _sums(
     run: int,
 ) -> list[list[Variable]]:
     """A small tile keeps several sets of sums, which take the steps of a run in turn."""
-    lanes, (upcoming, pace) = k.lanes, fetch
+    lanes, lines, (upcoming, pace) = k.lanes, _lines_per_step(k, vectors), fetch
     biases = [(bias + v * lanes).load(lanes) for v in range(vectors)]
     sets = [
         [[k.variable(k.vector(0.0) if extra else start) for start in biases] for _ in rows]
         for extra in range(max(min(_CHAINS // (len(rows) * vectors), run), 1))
     ]
-    ahead = k.variable(0)
     for index in k.range(left.runs):
         offset = left.offsets[index]
         weights = panel + index * (run * vectors * lanes)
         for step in range(run):
             right = [(weights + (step * vectors + v) * lanes).load(lanes) for v in range(vectors)]
-            (upcoming + ahead.value).prefetch(2)
-            ahead.value = ahead.value + pace
+            for line in range(step * lines, (step + 1) * lines):
+                (upcoming + index * pace + line * _LINE_BYTES).prefetch(2)
             for row, sums in zip(rows, sets[step % len(sets)], strict=True):
                 element = (row + offset)[step].splat(lanes)
                 for total, vector in zip(sums, right, strict=True):
