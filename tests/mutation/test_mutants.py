@@ -1,0 +1,24 @@
+"""A few of the long run's mutants. Only a result or a `BevelError` may come of one."""
+
+import pytest
+
+from tests.mutation.trial import KINDS, LIMITS, opened, seeds, try_mutant
+from tests.support import assert_close, run_onnxruntime
+
+
+def test_the_seeds_are_valid_models():
+    onnx_files, flatbuffers = seeds()
+    for data in onnx_files.values():
+        session, feeds = opened(data)
+        assert_close(session.run(feeds), run_onnxruntime(data, feeds))
+    for data in flatbuffers.values():
+        session, feeds = opened(data)
+        assert session.run(feeds)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mutant_gives_a_result_or_a_refusal(kind, monkeypatch):
+    for variable, value in LIMITS.items():
+        monkeypatch.setenv(variable, value)
+    outcomes = {try_mutant(number) for number in range(KINDS.index(kind), 600, len(KINDS))}
+    assert {"ran", "run"} <= outcomes
