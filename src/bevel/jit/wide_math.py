@@ -28,7 +28,7 @@ def _turns(x: Vec) -> Vec:
     return sum(rest, first)
 
 
-def _sine_of_turns(turns: Vec) -> Vec:
+def sine_of_turns(turns: Vec) -> Vec:
     turns = _fraction(turns)
     mirrored = intrinsic("copysign", 0.5, turns) - turns
     angle = select(abs(turns) > 0.25, mirrored, turns) * math.tau
@@ -36,11 +36,11 @@ def _sine_of_turns(turns: Vec) -> Vec:
 
 
 def sin(x: Vec) -> Vec:
-    return select(x == 0, x, _sine_of_turns(_turns(x)).to(F32))
+    return select(x == 0, x, sine_of_turns(_turns(x)).to(F32))
 
 
 def cos(x: Vec) -> Vec:
-    return _sine_of_turns(_turns(x) + 0.25).to(F32)
+    return sine_of_turns(_turns(x) + 0.25).to(F32)
 
 
 def _log(x: Vec) -> Vec:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bevel.dims import maximum, product
 from bevel.graph import Node, Shape, Value
 from bevel.ops import protos
 from bevel.passes.lower.registry import lowering
@@ -90,3 +91,30 @@ def scatter(patch: Patch, x: Value, indices: Value, updates: Value, *, axis: int
 @lowering("TopK")
 def top_k(patch: Patch, x: Value, *_: Value, k: int | None = None, axis: int = -1) -> Replacement:
     return None if k is None else patch.add_node("TopK", x, [k], axis=axis, outputs=2).outputs
+
+
+def _nonzero_places(patch: Patch, x: Value) -> Value:
+    """Each nonzero element writes its position at its rank, and all the others at place 0."""
+    marks = patch.cast(patch.cast(patch.reshape(x, (x.size,)), np.bool_), np.int64)
+    ranks = patch.add("Mul", patch.add("CumSum", marks, patch.dims(0)), marks)
+    table = patch.add("Expand", patch.dims(0), [x.size + 1])
+    table = patch.add("ScatterElements", table, ranks, positions(patch, marks.shape, 0))
+    return patch.add("Slice", table, [1], patch.add("Add", patch.add("ReduceSum", marks), 1))
+
+
+@lowering("NonZero")
+def non_zero(patch: Patch, x: Value) -> Value | None:
+    if not x.rank or x.dtype.kind not in "biuf":
+        return None
+    places = patch.add("Unsqueeze", _nonzero_places(patch, x), [0])
+    if x.rank == 1:
+        return places
+    sizes = [maximum(size, 1) for size in x.shape]
+    strides = patch.dims([[product(sizes[axis + 1 :])] for axis in range(x.rank)])
+    return patch.add("Mod", patch.add("Div", places, strides), patch.dims([[n] for n in sizes]))
+
+
+@lowering("Compress")
+def compress(patch: Patch, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    x = patch.reshape(x, (x.size,)) if axis is None else x
+    return patch.add("Gather", x, _nonzero_places(patch, condition), axis=axis or 0)

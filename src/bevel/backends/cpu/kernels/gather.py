@@ -1,6 +1,6 @@
 """The Gather and Scatter families: copies in which one side is found through indices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bevel import dims
@@ -12,7 +12,7 @@ from bevel.backends.cpu.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node, Shape, present
 from bevel.jit.commands import Command
-from bevel.jit.memory import Index
+from bevel.jit.memory import Index, Pointer
 from bevel.jit.values import I64, Vec, maximum, minimum, select
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
@@ -67,6 +67,7 @@ def _leading(x: Tensor, count: int) -> Tensor:
 
 
 def take(s: Schedule, source: Indexed, target: Tensor) -> Tensor:
+    """Copies into `target`, which may have any strides, and gives it back."""
     source = source._replace(base=source.base.as_bits())
     walk, axes = source.walk(target.as_bits(), target.order)
     cost = walk.block_size // 2 if _moves_rows(walk) else walk.block_size * 3
@@ -80,29 +81,42 @@ def _moves_rows(walk: Walk) -> bool:
     return all(p.step is None for p in plain) and all(isinstance(p.step, tuple) for p in indices)
 
 
-def _offset(k: Command, indices: Sequence[Plane], axes: Any, row: Vec, column: Index) -> Vec:
+def _offset(k: Command, lookups: Iterable[tuple[Plane, Any]], row: Vec, column: Index) -> Vec:
     total = k.constant(0)
-    for plane, (size, stride) in zip(indices, axes, strict=True):
+    for plane, (size, stride) in lookups:
         index = plane.at(row, column).first[0].to(I64)
         k.check((index >= -size) & (index < size), index)
         total += select(index < 0, index + size, index) * stride
     return total
 
 
-def _take(k: Command, walk: Walk, axes: Any) -> None:
-    for (target, source, *indices), rows, columns in walk.blocks(k):
+def _runs(k: Command, walk: Walk, axes: Any) -> Iterator[tuple[Pointer, Pointer, Vec | None]]:
+    """A place in the plain tensor, its match in the indexed one, and how many follow, if not one."""
+    for (plain, indexed, *indices), rows, columns in walk.blocks(k):
+        lookups = list(zip(indices, axes, strict=True))
+        by_row = [lookup for lookup in lookups if isinstance(lookup[0].step, tuple)]
+        by_column = [lookup for lookup in lookups if not isinstance(lookup[0].step, tuple)]
         for row in k.range(rows):
-            if not _moves_rows(walk):
-                for column in k.range(columns):
-                    offset = _offset(k, indices, axes, row, column)
-                    target.at(row, column).first[0] = source.at(row, column).first[offset]
+            offset = _offset(k, by_row, row, 0)
+            if _moves_rows(walk):
+                yield plain.row(row), indexed.row(row) + offset, columns
                 continue
-            found = source.row(row) + _offset(k, indices, axes, row, 0)
-            if found.dtype.itemsize < 4:
-                k.copy(target.row(row), found, columns)
-                continue
-            for chunk in k.chunks(columns, k.lanes * 4 // found.dtype.itemsize):
-                chunk.store(target.row(row), chunk.load(found))
+            for column in k.range(columns):
+                found = indexed.at(row, column).first + (
+                    offset + _offset(k, by_column, row, column)
+                )
+                yield plain.at(row, column).first, found, None
+
+
+def _take(k: Command, walk: Walk, axes: Any) -> None:
+    for target, source, count in _runs(k, walk, axes):
+        if count is None:
+            target[0] = source[0]
+        elif source.dtype.itemsize < 4:
+            k.copy(target, source, count)
+        else:
+            for chunk in k.chunks(count, k.lanes * 4 // source.dtype.itemsize):
+                chunk.store(target, chunk.load(source))
 
 
 @emitter("Gather")
@@ -197,13 +211,9 @@ def _put(k: Command, walk: Walk, axes: Any, blocks: Vec, *, reduction: str) -> N
         return new if reduction == "none" else _COMBINE[reduction](old, new)
 
     k.begin, k.end = k.constant(0), blocks
-    for (source, target, *indices), rows, columns in walk.blocks(k):
-        for row in k.range(rows):
-            if _moves_rows(walk):
-                found = target.row(row) + _offset(k, indices, axes, row, 0)
-                for chunk in k.chunks(columns):
-                    chunk.store(found, combined(chunk.load(found), source.load(row, chunk)))
-                continue
-            for column in k.range(columns):
-                found = target.at(row, column).first + _offset(k, indices, axes, row, column)
-                found[0] = combined(found[0], source.at(row, column).first[0])
+    for source, target, count in _runs(k, walk, axes):
+        if count is None:
+            target[0] = combined(target[0], source[0])
+        else:
+            for chunk in k.chunks(count):
+                chunk.store(target, combined(chunk.load(target), chunk.load(source)))

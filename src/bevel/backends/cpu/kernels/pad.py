@@ -52,7 +52,7 @@ def pad(
             if mode == "constant":
                 copy(s, filler, margin)
             elif count != 0:
-                with s.writing([node], steady=True):
+                with s.once_per_shape():
                     table = s.allocate(I64, (count,))
                     where = (start - first, end - first)
                     s.launch(_pad_sources, table, *where, items=count, cost=50, mode=mode)

@@ -6,6 +6,7 @@ a second pass combines: threads can then share it, and a sum of floats loses lit
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
     "ReduceMin": values.minimum,
 }
 _CHAINS = 4
+_CHAIN_LENGTH = 128
 _ROW_PIECE = 16384
 _COLUMN_PIECE = 256
 _COLUMN_BLOCK = 256
@@ -134,17 +136,19 @@ def _finished(total: Vec, op: str, divisor: Vec) -> Vec:
 
 
 def _reduce_rows(k: Command, layout: Any, count: Vec, piece: Vec, divisor: Vec, *, op: str) -> None:
-    combine = _COMBINE[op]
+    combine, step = _COMBINE[op], _CHAINS * k.lanes
     for item in k.items():
         row, out, position = _place(k, layout, item)
         length, start = at_most(count - position[-1] * piece, piece), neutral(op, row.dtype)
-        totals = [k.variable(k.vector(start, row.dtype)) for _ in range(_CHAINS)]
-        whole = length & -(_CHAINS * k.lanes)
-        for first in k.range(0, whole, _CHAINS * k.lanes):
-            for chain, total in enumerate(totals):
-                total.value = combine(total.value, (row + first + chain * k.lanes).load(k.lanes))
-        a, b, c, d = (total.value for total in totals)
-        total = k.variable(combine(combine(a, b), combine(c, d)))
+        total, whole = k.variable(k.vector(start, row.dtype)), length & -step
+        for block in k.range(0, whole, _CHAIN_LENGTH * step):
+            chains = [k.variable(k.vector(start, row.dtype)) for _ in range(_CHAINS)]
+            for first in k.range(block, at_most(block + _CHAIN_LENGTH * step, whole), step):
+                for number, chain in enumerate(chains):
+                    chain.value = combine(
+                        chain.value, (row + first + number * k.lanes).load(k.lanes)
+                    )
+            total.value = combine(total.value, reduce(combine, (chain.value for chain in chains)))
         for chunk in k.chunks(length - whole):
             total.value = combine(total.value, chunk.load(row + whole, start))
         out[0] = _finished(fold_lanes(total.value, combine), op, divisor)

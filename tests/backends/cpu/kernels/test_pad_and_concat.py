@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from tests.backends.cpu.kernels.support import LAYOUTS, ints, run, sample
+from tests.support import assert_close
+from tests.support.guarded import SIZES, each_target
+
+
+@each_target
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_pad(target, layout, mode):
+    body = ints("p", [0, 0, 2, 1, 0, 0, 7, 3]) + f'y = Pad<mode="{mode}">(x, p)'
+    for size in SIZES:
+        x = sample((2, size, 3, size or 1))
+        expected = np.pad(x, [(0, 0), (0, 0), (2, 7), (1, 3)], mode)
+        assert_close(run(target, body, layout=layout, x=x), expected, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_pads_and_their_value_may_be_inputs_and_may_crop(dtype):
+    x, value = sample((4, 5), dtype), np.array(7, dtype)
+    wide = np.pad(x, 9, constant_values=value)
+    for top, left, bottom, right in [(1, -2, -1, 3), (-6, 0, 3, 0), (3, -1, -5, -1), (0, 0, 0, 0)]:
+        pads = np.array([top, left, bottom, right])
+        expected = wide[9 - top : 13 + bottom, 9 - left : 14 + right]
+        assert_close(run(None, "y = Pad(x, p, v)", x=x, p=pads, v=value), expected, 0)
+
+
+@each_target
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_concat(target, layout, dtype):
+    for size in SIZES:
+        x, z = sample((2, size, 17), dtype), sample((2, 33 - size, 17), dtype)
+        actual = run(target, "y = Concat<axis=1>(x, z, x)", layout=layout, x=x, z=z)
+        assert_close(actual, np.concatenate([x, z, x], 1), 0)

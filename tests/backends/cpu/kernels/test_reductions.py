@@ -1,0 +1,69 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.backends.cpu.kernels.support import LAYOUTS, ints, run, sample
+from tests.support import assert_close
+from tests.support.guarded import SIZES, each_target
+
+REDUCERS = {
+    "Sum": np.sum,
+    "Mean": lambda x, axes: x.sum(axes) / max(1, np.prod([x.shape[a] for a in axes], dtype="f")),
+    "Prod": np.prod,
+    "Max": lambda x, axes: x.max(axes, initial=-np.inf),
+    "Min": lambda x, axes: x.min(axes, initial=np.inf),
+}
+
+
+def reduction(name, axes, keepdims=0):
+    return ints("a", axes) + f"y = Reduce{name}<keepdims={keepdims}>(x, a)"
+
+
+@each_target
+@pytest.mark.parametrize("name", REDUCERS)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_along_and_across_rows(target, name, axis):
+    for shape in itertools.product((*SIZES, 300), repeat=2):
+        x = sample(shape) / 10 + 1
+        assert_close(run(target, reduction(name, [axis]), x=x), REDUCERS[name](x, (axis,)), 1e-5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(2, 17, 3, 5), (1, 1, 33, 1), (3, 5, 1, 600)])
+def test_every_set_of_axes(layout, shape):
+    x = sample(shape) + 1
+    for count in range(1, 5):
+        for axes in itertools.combinations(range(4), count):
+            actual = run(None, reduction("Mean", axes, 1), layout=layout, fixed=True, x=x)
+            assert_close(actual, x.mean(axes, keepdims=True), 1e-5)
+
+
+def test_a_strided_or_spread_input():
+    x = sample((6, 34))
+    cut = ints("s", [-1]) + ints("e", [0]) + ints("k", [-2]) + "x = Slice(z, s, e, s, k) "
+    for axis in (0, 1):
+        assert_close(run(None, cut + reduction("Sum", [axis]), z=x), x[:, :0:-2].sum(axis), 1e-5)
+        spread = ints("s", [6, 5]) + "x = Expand(z, s) " + reduction("Sum", [axis])
+        assert_close(run(None, spread, z=x[:, :1].copy()), x[:, [0] * 5].sum(axis), 1e-5)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 1_000_000), 1), ((100_000, 20), 0)])
+def test_a_long_sum_does_not_drift(shape, axis, fixed):
+    x = np.full(shape, 0.1, np.float32)
+    actual = run(None, reduction("Mean", [axis]), fixed=fixed, x=x)
+    np.testing.assert_allclose(actual, 0.1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_other_types_and_nan(axis):
+    for name, dtype in [("Sum", "int64"), ("Min", "int8"), ("Max", "bool"), ("Sum", "float64")]:
+        x = sample((17, 70), dtype)
+        actual = run(None, reduction(name, [axis]), x=x)
+        assert_close(actual, getattr(x, name.lower())(axis), 1e-12)
+    x = sample((17, 70), "int32")
+    assert_close(run(None, reduction("Mean", [axis]), x=x), x.mean(axis).astype("int32"))
+    x = sample((17, 70))
+    x[3, 5] = np.nan
+    assert_close(run(None, reduction("Max", [axis]), x=x), x.max(axis), 0)
