@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from bevel.dims import (
@@ -40,7 +41,7 @@ from bevel.runtime.static_control import (
     typed_loop_body,
 )
 
-# Each branch on data doubles the variants, so past this many the rest of the graph is a tail.
+# Each branch on an input's elements doubles the variants, so only this many are decided so.
 _MOST_DATA_BRANCHES = 3
 
 
@@ -68,7 +69,7 @@ class Specialization:
         self._seen: set[Node] = set()
 
     def nested(self, body: Graph) -> Specialization:
-        """For a body inside a static loop, where a node that cannot be typed is `NotStatic`."""
+        """For a body that runs natively, where a node that cannot be typed is `NotStatic`."""
         return Specialization(body, self.placer, self.inputs, self)
 
     def walk(self) -> None:
@@ -146,15 +147,13 @@ class Specialization:
         flag = node.input(0)
         if flag is None or flag.type.dtype != bool or not flag.type.is_complete:
             raise BevelError(f"{node}: its condition must be one boolean")
-        if flag.known is None and self._is_nested:
-            return static_if(node, self)
-        if (
-            flag.known is None
-            and sum(map(self.inputs.is_read, self.branches)) >= _MOST_DATA_BRANCHES
-        ):
-            return self._set_aside(node, self.blocked)
-        if flag.contents.size != 1:
-            raise BevelError(f"{node}: its condition must be one boolean, not {flag.type}")
+        self.facts.same(flag.size, 1, "{}: its condition must be one boolean", node)
+        if flag.known is None:
+            may_read = sum(map(self.inputs.is_read, self.branches)) < _MOST_DATA_BRANCHES
+            if not (may_read and self.inputs.read(flag)):
+                with self._attempt():
+                    return static_if(node, self)
+                return self._set_aside(node, self.blocked)
         condition = self.facts.resolve(not_equal(flag.contents.item(), 0))
         taken = self.facts.choose(condition)
         if isinstance(condition, Expr):
@@ -162,17 +161,25 @@ class Specialization:
         return inline_branch(node, taken)
 
     def _loop(self, node: Node) -> Sequence[Node]:
-        restore_facts, branch_count = checkpoint(self.facts), len(self.branches)
-        try:
+        with self._attempt():
             body = typed_loop_body(node, self)
             if has_known_length(node, body):
                 return static_loop(node, body)
             self.typed_bodies[node] = body
-        except (BevelError, NotStatic, UnknownType):
-            # A fault in the body counts only if a trip meets it, which running will tell.
+        return self._set_aside(node, self.hosted)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Takes back what was assumed of a body that cannot be typed ahead of running it.
+
+        A fault in a body counts only if a run meets it.
+        """
+        restore_facts, branch_count = checkpoint(self.facts), len(self.branches)
+        try:
+            yield
+        except (BevelError, NotStatic, Undecided, UnknownType):
             restore_facts()
             del self.branches[branch_count:]
-        return self._set_aside(node, self.hosted)
 
 
 def _bypass(identity: Node) -> tuple[()]:

@@ -1,4 +1,4 @@
-"""Typing a Loop once for all its trips, so that it runs without returning to Python."""
+"""Typing a Loop once for all trips, or an If for both ways, so that it runs without returning to Python."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bevel.dims import INT64_MAX, Dim, Facts, maximum, minimum
+from bevel import limits
+from bevel.dims import INT64_MAX, Dim, Facts, less_equal, maximum, minimum, product
 from bevel.graph import Graph, Node, Value, extract, present
 from bevel.passes.infer import canonicalize
 from bevel.passes.rewrite import Patch
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # A loop that may stop early fills stacks of at most this much, as often as it needs to.
 _BATCH_BYTES = 16 << 20
 _BATCH_ROWS = 4096
+_BRANCHES_IN_AN_ARENA = 16
 _NATIVE = "cpu"
 
 
@@ -29,8 +31,7 @@ class NotStatic(Exception):
 
 def typed_loop_body(loop: Node, outer: Specialization) -> Graph:
     """The body of a `bevel.Loop` that would do what `loop` does."""
-    if all(backend.name != _NATIVE for backend in outer.placer.candidates(loop)):
-        raise NotStatic
+    _require_native(loop, outer)
     body = loop_body(loop)
     going = body.inputs.pop(1)
     body.input_ids.pop(1)
@@ -92,21 +93,21 @@ def batch_graph(loop: Node, body: Graph) -> Graph:
 
 
 def static_if(branch: Node, outer: Specialization) -> list[Node]:
-    """Replaces an If on data, inside a static loop, by a `bevel.If`."""
-    flag = present(branch.operands)[0]
-    _require_scalar(flag, bool, outer)
+    """Replaces an If on data by a `bevel.If`."""
+    _require_native(branch, outer)
     bodies = {name: enter_body(branch, name) for name in ("then_branch", "else_branch")}
     for body in bodies.values():
+        if body.inputs or len(body.outputs) != len(branch.outputs):
+            raise NotStatic
         _type_body(body, outer)
+        _require_modest_sizes(body, outer)
     _require_same_types(bodies["then_branch"].outputs, bodies["else_branch"].outputs, outer)
-    count = len(bodies["then_branch"].outputs)
-    if count < len(branch.outputs):
-        raise NotStatic
+    flag, count = branch.inputs[0], len(branch.outputs)
     patch = Patch(branch)
     captures = unknown_captures(branch)
     node = patch.graph.add("bevel.If", flag, outputs=count, captures=captures, **bodies)
     patch.added.append(node)
-    patch.replace_outputs(present(node.outputs)[: len(branch.outputs)])
+    patch.replace_outputs(node.outputs)
     return patch.commit(sweep=False)
 
 
@@ -147,6 +148,20 @@ def _type_body(body: Graph, outer: Specialization) -> None:
         backend = outer.placer.place(node).backend
         if backend is None or backend.name != _NATIVE:
             raise NotStatic
+
+
+def _require_native(node: Node, outer: Specialization) -> None:
+    if all(backend.name != _NATIVE for backend in outer.placer.candidates(node)):
+        raise NotStatic
+
+
+def _require_modest_sizes(body: Graph, outer: Specialization) -> None:
+    """A branch has its room in the arena even when it is not taken."""
+    most = limits.ARENA_BYTES.value // _BRANCHES_IN_AN_ARENA
+    types = dict.fromkeys((v.shape, v.dtype) for node in body for v in present(node.outputs))
+    size = sum(product(shape) * dtype.itemsize for shape, dtype in types)
+    if not outer.facts.decide(less_equal(size, most), usually=True):
+        raise NotStatic
 
 
 def _require_scalar(value: Value, dtype: Any, outer: Specialization) -> None:

@@ -48,15 +48,27 @@ def loop(
 def branch(
     s: Schedule, condition: Tensor, *captures: Tensor, then_branch: Graph, else_branch: Graph
 ) -> list[Tensor]:
-    results = [s.allocate(value.dtype, value.shape) for value in then_branch.outputs]
     otherwise, end = Label(), Label()
     s.launch(_jump_unless, condition, items=1, cost=1, jump=otherwise)
-    _assign(s, s.add_graph(then_branch, captures), results)
+    results: list[Tensor] = []
+    for x in s.add_graph(then_branch, captures):
+        results.append(_writable(s, x, [*captures, *results]))
     s.launch(_jump_unless, Tensor.of(np.array(False)), items=1, cost=1, jump=end)
     s.place(otherwise)
     _assign(s, s.add_graph(else_branch, captures), results)
     s.place(end)
     return results
+
+
+def _writable(s: Schedule, x: Tensor, others: Sequence[Tensor]) -> Tensor:
+    """The tensor in memory that the other branch may fill instead: where it is, or else a copy."""
+    storage = x.storage
+    is_whole = x.is_dense(x.order) and storage.size == x.size * x.dtype.itemsize
+    if is_whole and not storage.steady and all(storage is not other.storage for other in others):
+        return x
+    result = s.allocate(x.dtype, x.shape, x.order)
+    copy(s, x, result)
+    return result
 
 
 def _assign(s: Schedule, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
