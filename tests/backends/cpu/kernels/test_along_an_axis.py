@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.backends.cpu.kernels.support import run, sample
+from tests.backends.cpu.kernels.support import ints, run, sample
 from tests.support import assert_close
 from tests.support.guarded import SIZES, each_target
 
@@ -52,7 +52,7 @@ def test_top_k(target, axis, largest, dtype):
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("backward", [0, 1])
 def test_running_sums(target, axis, backward):
-    body = f"a = Constant<value_int={axis}>() y = CumSum<reverse={backward}, exclusive={backward}>(x, a)"
+    body = ints("a", [axis]) + f"y = CumSum<reverse={backward}, exclusive={backward}>(x, a)"
     for shape in itertools.product(SIZES, repeat=2):
         x = sample(shape)
         expected = np.flip(np.flip(x, axis).cumsum(axis), axis) - x if backward else x.cumsum(axis)

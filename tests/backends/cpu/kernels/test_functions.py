@@ -33,19 +33,12 @@ SPECIAL = [
 ]
 erf = np.vectorize(math.erf, otypes=[float])
 
+NAMED_ALIKE = """
+    Abs Sign Ceil Floor Round Sqrt Reciprocal Exp Log
+    Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh Atanh
+"""
 UNARY = {
-    **{
-        op: getattr(np, op.lower())
-        for op in ["Abs", "Sign", "Ceil", "Floor", "Round", "Sqrt", "Reciprocal"]
-    },
-    **{
-        op: getattr(np, op.lower())
-        for op in ["Exp", "Log", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]
-    },
-    **{
-        op: getattr(np, "arc" + op[1:])
-        for op in ["Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"]
-    },
+    **{op: getattr(np, op.lower()) for op in NAMED_ALIKE.split()},
     "Neg": np.negative,
     "Erf": erf,
     "IsNaN": np.isnan,

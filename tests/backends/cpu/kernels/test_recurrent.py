@@ -59,7 +59,8 @@ def test_gru_against_numpy(target):
         ("LSTM", 'direction="reverse", clip=0.4, input_forget=1'),
         (
             "LSTM",
-            'activations=["HardSigmoid", "LeakyRelu", "Softsign"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]',
+            'activations=["HardSigmoid", "LeakyRelu", "Softsign"], '
+            "activation_alpha=[0.3, 0.1], activation_beta=[0.4]",
         ),
         ("GRU", 'direction="bidirectional", activations=["Sigmoid", "Tanh", "Sigmoid", "Relu"]'),
         ("GRU", 'direction="bidirectional", linear_before_reset=1'),

@@ -91,7 +91,7 @@ def _offset(k: Command, lookups: Iterable[tuple[Plane, Any]], row: Vec, column: 
 
 
 def _runs(k: Command, walk: Walk, axes: Any) -> Iterator[tuple[Pointer, Pointer, Vec | None]]:
-    """A place in the plain tensor, its match in the indexed one, and how many follow, if not one."""
+    """A place in the plain tensor, its match in the indexed one, and a count unless that is 1."""
     for (plain, indexed, *indices), rows, columns in walk.blocks(k):
         lookups = list(zip(indices, axes, strict=True))
         by_row = [lookup for lookup in lookups if isinstance(lookup[0].step, tuple)]

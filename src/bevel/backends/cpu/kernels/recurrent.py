@@ -1,4 +1,4 @@
-"""LSTM and GRU. One product gives every step's input terms; an item then runs some rows to the end."""
+"""LSTM and GRU. One product gives all the input's terms; an item then runs some rows to the end."""
 
 from typing import Any, NamedTuple
 

@@ -16,11 +16,18 @@ from bevel.dims import Dim, Expr, Real, real
 from bevel.graph import Node, TensorType, Value
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
-from bevel.jit.values import F32, I64, Vec, at_least, at_most, clamp, fma, intrinsic, select
+from bevel.jit.values import F32, F64, I64, Vec, at_least, at_most, clamp, fma, intrinsic, select
 from bevel.ops.checks import replaced
 from bevel.ops.resize import resize_scales
 
 _MOST_UNROLLED_TAPS = 4
+# A fraction that misses a half by a rounding error is still a tie.
+_ROUNDS_UP_ABOVE = {
+    "floor": 1.0,
+    "ceil": 0.0,
+    "round_prefer_floor": 0.5 + 1e-6,
+    "round_prefer_ceil": 0.5 - 1e-6,
+}
 
 
 class _Axis(NamedTuple):
@@ -49,7 +56,8 @@ class _Axis(NamedTuple):
             case "pytorch_half_pixel":
                 return select(count > 1, centred - 0.5, 0)
             case "half_pixel_symmetric":
-                return size / 2 * (1 - count / (scale * size)) + centred - 0.5
+                offset = size / 2 * (1 - count / (scale * size))
+                return (offset.to(F64) + (x.to(F64) + 0.5) / scale.to(F64) - 0.5).to(F32)
         return centred - 0.5
 
 
@@ -108,8 +116,7 @@ def _nearest_sources(
     for item in k.items():
         x = axis.source(item, mapping)
         below = intrinsic("floor", x)
-        threshold = {"floor": 1.0, "ceil": 0.0}.get(rounding, 0.5)
-        up = x - below >= threshold if rounding == "round_prefer_ceil" else x - below > threshold
+        up = x - below > _ROUNDS_UP_ABOVE[rounding]
         nearest = clamp(below.to(I64) + up.to(I64), 0, axis.size - 1)
         table[item] = select((axis.scale[0] == 1) & (axis.size == axis.count), item, nearest)
 
