@@ -18,16 +18,16 @@ from bevel.cli.options import (
     print_json,
     print_table,
 )
+from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load, locate
 from bevel.runtime.session import Session
 from bevel.tools.agreement import default_tolerance, relative_error
 from bevel.tools.peers import PEERS, Engine, open_peer
-from bevel.tools.profiling import kernel_rows, write_trace
 from bevel.tools.summary import summarize
 from bevel.tools.timing import Latency, time_in_turn
 
-_KERNELS_SHOWN, _PROFILED_RUNS = 40, 21
+_PROFILED_RUNS = 21
 
 
 def command(
@@ -53,6 +53,7 @@ def command(
     seed: SeedOption = 0,
     threads: ThreadsOption = None,
     backends: BackendsOption = None,
+    pins: PinOption = None,
     precision: PrecisionOption = "float32",
     as_json: JsonOption = False,
 ) -> None:
@@ -60,7 +61,11 @@ def command(
     peers, loaded = _parse_peers(against), load(model)
     feeds = gather_feeds(loaded, shapes, inputs, seed)
     session = Session(
-        model, threads=threads, backends=parse_backends(backends), precision=precision
+        model,
+        threads=threads,
+        backends=parse_backends(backends),
+        precision=precision,
+        pins=parse_pins(pins),
     )
     engines = [Engine("bevel", session.run)]
     engines += [open_peer(p, locate(model), session.threads, precision=precision) for p in peers]
@@ -69,24 +74,23 @@ def command(
     limit = default_tolerance(loaded, precision) if tolerance is None else tolerance
     times = time_in_turn(engines, [feeds], seconds)
 
-    kernels: list[dict[str, Any]] = []
+    measured = None
     if profile or trace or html:
         measured = session.profile(feeds, runs=min(_PROFILED_RUNS, times["bevel"].runs))
-        kernels = kernel_rows(measured)
         if trace:
-            write_trace(measured, trace)
+            measured.write_trace(trace.expanduser())
         if html:
-            from bevel.tools.report import write_page
-
-            write_page(html, measured, title=Path(model).name)
+            measured.write_html(html.expanduser(), Path(model).name)
 
     if as_json:
+        kernels = measured.to_json() if measured else []
         print_json(_as_json(feeds, session.threads, times, errors, limit, kernels))
     else:
         fed = ", ".join(f"{summary.name} {summary.type}" for summary in summarize(feeds))
         print(printable(f"threads: {session.threads}; inputs: {fed or 'none'}"), end="\n\n")
         _print_latencies(times, errors, limit)
-        _print_kernels(kernels)
+        if measured:
+            print(f"\n{measured}")
     _check_agreement(errors, limit, engines[1:], theirs, feeds)
 
 
@@ -161,30 +165,3 @@ def _print_latencies(
         ratio = times[peer].median_ms / times["bevel"].median_ms
         verdict = "agree" if error <= limit else "DIFFER"
         print(f"\nBevel is {ratio:.2f}x as fast as {peer}; outputs {verdict} (error {error:.1e})")
-
-
-def _print_kernels(kernels: Sequence[Mapping[str, Any]]) -> None:
-    if not kernels:
-        return
-    rows = [
-        (
-            f"{kernel['ms']:.4f}",
-            f"{kernel['share']:.1%}",
-            f"{kernel['gflops']:.1f}" if kernel["gflops"] else "",
-            kernel["backend"],
-            kernel["name"],
-            _first_and_last(kernel["nodes"]),
-        )
-        for kernel in kernels[:_KERNELS_SHOWN]
-    ]
-    print()
-    print_table(["ms", "share", "GFLOP/s", "backend", "kernel", "nodes"], rows, align=">>><<<")
-    if rest := kernels[_KERNELS_SHOWN:]:
-        share = sum(kernel["share"] for kernel in rest)
-        print(f"and {len(rest)} more kernels, {share:.1%} in all; --json lists every one")
-
-
-def _first_and_last(names: Sequence[str]) -> str:
-    if len(names) <= 2:
-        return ", ".join(names)
-    return f"{names[0]} ... {names[-1]} ({len(names)} nodes)"

@@ -14,7 +14,8 @@ from bevel.cli.choosing import (
     OutputsOption,
     WithinOption,
 )
-from bevel.cli.options import ModelArgument, ShapeOption, named_shapes
+from bevel.cli.options import BackendsOption, ModelArgument, ShapeOption, named_shapes
+from bevel.cli.pinning import PinOption
 from bevel.errors import printable
 from bevel.files import atomic_write
 from bevel.formats import load
@@ -42,8 +43,10 @@ def command(
     outputs: OutputsOption = None,
     within: WithinOption = None,
     shape: ShapeOption = None,
+    backends: BackendsOption = None,
+    pins: PinOption = None,
 ) -> None:
-    """Draw a model, or a selection of its nodes."""
+    """Draw a model, or a selection of its nodes. With --backends, colour it by backend."""
     form = _FORMS.get(out.suffix.lower())
     if form is None:
         raise typer.BadParameter("the suffix must be .svg, .png, .pdf or .dot", param_hint="OUT")
@@ -53,7 +56,13 @@ def command(
     request = (ids, names, exclude, inputs, outputs, within)
     if any(option is not None for option in request):
         graph = as_graph(shown, choose(graph, *request), infer=False)
-    dot = graph.to_dot()
+    if backends is None and not pins:
+        dot = graph.to_dot()
+    else:
+        from bevel.cli.plan import make_plan
+        from bevel.runtime.report.colours import coloured_dot
+
+        dot = coloured_dot(graph, make_plan(model, shape, backends=backends, pins=pins))
     if str(out) == "-":
         print(dot, end="")
         return

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from bevel.graph import Origin
 
@@ -83,6 +86,22 @@ class Segment:
     fallbacks: tuple[PlannedFallback, ...]
     shape_nodes: tuple[Origin, ...]
 
+    @property
+    def partitions(self) -> list[PlannedPartition]:
+        return [step for step in self.steps if isinstance(step, PlannedPartition)]
+
+    @property
+    def copies(self) -> list[PlannedCopy]:
+        return [step for step in self.steps if isinstance(step, PlannedCopy)]
+
+
+def numbered(segments: Sequence[Segment], prefix: str = "") -> Iterator[tuple[str, Segment]]:
+    """Each segment, followed by those of its loops' bodies: "1", "1.1", "1.2", "2"."""
+    for number, segment in enumerate(segments, 1):
+        yield f"{prefix}{number}", segment
+        bodies = [inner for partition in segment.partitions for inner in partition.body]
+        yield from numbered(bodies, f"{prefix}{number}.")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -93,11 +112,48 @@ class Plan:
 
     inputs: dict[str, tuple[int | None, ...] | None]
     outputs: dict[str, tuple[int | None, ...] | None]
-    segments: tuple[Segment, ...]
+    segments: tuple[Segment, ...] = field(repr=False)
     arena_bytes: int
     lower_bound: int
     weight_bytes: int
     depends_on_data: bool
+
+    @property
+    def partitions(self) -> list[PlannedPartition]:
+        return [each for _, segment in numbered(self.segments) for each in segment.partitions]
+
+    @property
+    def copies(self) -> list[PlannedCopy]:
+        return [each for _, segment in numbered(self.segments) for each in segment.copies]
+
+    @property
+    def fallbacks(self) -> list[PlannedFallback]:
+        return [each for _, segment in numbered(self.segments) for each in segment.fallbacks]
+
+    @property
+    def flops(self) -> dict[str, int]:
+        """For each backend, over all the segments, as far as their sizes are known."""
+        totals: dict[str, int] = {}
+        for partition in self.partitions:
+            work = sum(kernel.flops or 0 for kernel in partition.kernels)
+            totals[partition.backend] = totals.get(partition.backend, 0) + work
+        return totals
+
+    def to_json(self) -> dict[str, Any]:
+        """What `bevel plan --json` prints."""
+        from bevel.runtime.report.records import plan_record
+
+        return plan_record(self)
+
+    def write_html(self, path: str | os.PathLike[str], title: str = "") -> None:
+        from bevel.runtime.report.page import write_page
+
+        write_page(path, title, self, ())
+
+    def __str__(self) -> str:
+        from bevel.runtime.report.text import plan_text
+
+        return plan_text(self)
 
 
 @dataclass(frozen=True)
@@ -112,14 +168,41 @@ class Timing:
     seconds: float
     calls: int = 1
 
+    @property
+    def gflops(self) -> float:
+        """Billions of operations a second."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
 
 @dataclass(frozen=True)
 class Profile:
     """`plan` is of the segments that ran. `timings` follow one another, in the order of the run."""
 
     plan: Plan
-    timings: tuple[Timing, ...]
+    timings: tuple[Timing, ...] = field(repr=False)
 
     @property
     def seconds(self) -> float:
         return sum(timing.seconds for timing in self.timings)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        """A row for each kernel and copy, the slowest first."""
+        from bevel.runtime.report.records import timing_records
+
+        return timing_records(self.timings)
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that Perfetto opens."""
+        from bevel.runtime.report.trace import write_trace
+
+        write_trace(path, self.timings)
+
+    def write_html(self, path: str | os.PathLike[str], title: str = "") -> None:
+        from bevel.runtime.report.page import write_page
+
+        write_page(path, title, self.plan, self.timings)
+
+    def __str__(self) -> str:
+        from bevel.runtime.report.text import timings_text
+
+        return timings_text(self.timings)

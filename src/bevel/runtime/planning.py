@@ -1,6 +1,6 @@
 """Working out a plan from the variants that some shapes may need."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bevel.backends import Memory
@@ -17,6 +17,7 @@ from bevel.runtime.plan import (
     PlannedKernel,
     PlannedPartition,
     Segment,
+    numbered,
 )
 from bevel.runtime.signature import Sizer, Spec
 from bevel.runtime.variant import Copy, Partition
@@ -35,7 +36,7 @@ def plan_of(
     outputs: Sequence[Spec | None],
 ) -> Plan:
     segments = tuple(map(_segment, stages))
-    every = list(_with_bodies(segments))
+    every = [segment for _, segment in numbered(segments)]
     arenas = [arena for segment in every for arena in segment.arenas]
     memories = {arena.memory for arena in arenas}
     shapes = [spec and spec.shape for spec in outputs] or [None] * len(entry.outputs)
@@ -45,22 +46,11 @@ def plan_of(
         segments=segments,
         arena_bytes=sum(max(a.bytes or 0 for a in arenas if a.memory == m) for m in memories),
         lower_bound=sum(max(a.lower_bound or 0 for a in arenas if a.memory == m) for m in memories),
-        weight_bytes=sum(p.weight_bytes for segment in every for p in _partitions(segment)),
+        weight_bytes=sum(p.weight_bytes for segment in every for p in segment.partitions),
         depends_on_data=any(shape is None or None in shape for shape in shapes)
         or any(arena.bytes is None for arena in arenas)
         or len(every) > len(segments),
     )
-
-
-def _partitions(segment: Segment) -> list[PlannedPartition]:
-    return [step for step in segment.steps if isinstance(step, PlannedPartition)]
-
-
-def _with_bodies(segments: Sequence[Segment]) -> Iterator[Segment]:
-    for segment in segments:
-        yield segment
-        for partition in _partitions(segment):
-            yield from _with_bodies(partition.body)
 
 
 def _segment(stage: Stage) -> Segment:
@@ -76,13 +66,14 @@ def _segment(stage: Stage) -> Segment:
         else:
             steps.append(_partition(step, variant.layouts[step.layout].memory, tick, sizes))
             tick += step.ticks
-    for tick, host in enumerate(variant.host_steps, tick):  # noqa: B020
+    for host in variant.host_steps:
         kernels = (PlannedKernel(host.op, host.origins, None),)
         stages = host.function.first_trip(sizes) if isinstance(host.function, HostLoop) else ()
         body = tuple(map(_segment, stages))
         steps.append(
             PlannedPartition(host.backend, HostMemory.name, tick, host.origins, kernels, 0, body)
         )
+        tick += 1
     return Segment(
         depth=stage.depth,
         conditions=tuple(str(b) for b in variant.branches if not b.symbols <= sizes.keys()),

@@ -10,8 +10,9 @@ from bevel.backends import Launch
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Origin
+from bevel.runtime.binding import Binding
 from bevel.runtime.entry import Entry
-from bevel.runtime.executor import Binding, Executor
+from bevel.runtime.executor import Executor
 from bevel.runtime.forecast import Stage
 from bevel.runtime.loops import HostLoop
 from bevel.runtime.plan import Profile, Timing

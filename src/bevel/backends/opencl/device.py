@@ -32,7 +32,7 @@ class View(NamedTuple):
 
 
 def open_device(wanted: str) -> Device:
-    """`wanted` is a number, "gpu", "cpu" or part of a name. The default is a GPU if there is one."""
+    """`wanted` is a number, "gpu", "cpu" or part of a name. A GPU is preferred."""
     found = _installed()
     if not found:
         raise BevelError(_NO_DEVICE)

@@ -36,7 +36,7 @@ for (int start = 0; start < depth; start += 16) {
     for (int j = 0; j < 16; j++)
         right[j][item] = start + j < depth ? b[(start + j) * b_step[COUNT(batches)]] : 0;
     barrier(CLK_LOCAL_MEM_FENCE);
-    FOR(j, 16) {
+    for (int j = 0; j < 16; j++) {
         const float8 line = *(__local float8 *)&right[j][item % 8 * 8];
         FOR(i, 4) sums[i] += left[j][item / 8 * 4 + i] * line;
     }

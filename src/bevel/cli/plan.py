@@ -1,0 +1,69 @@
+"""`bevel plan`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bevel.cli.feeding import PrecisionOption, read_inputs, required
+from bevel.cli.options import (
+    BackendsOption,
+    InputOption,
+    JsonOption,
+    ModelArgument,
+    ShapeOption,
+    ThreadsOption,
+    named_shapes,
+    parse_backends,
+    parse_inputs,
+    print_json,
+)
+from bevel.cli.pinning import PinOption, parse_pins
+from bevel.errors import printable
+from bevel.formats import load
+from bevel.runtime.plan import Plan
+from bevel.runtime.session import Session
+from bevel.tools.feeds.sizes import choose_shapes
+
+
+def command(
+    model: ModelArgument,
+    shapes: ShapeOption = None,
+    inputs: InputOption = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the plan as a page.")
+    ] = None,
+    threads: ThreadsOption = None,
+    backends: BackendsOption = None,
+    pins: PinOption = None,
+    precision: PrecisionOption = "float32",
+    as_json: JsonOption = False,
+) -> None:
+    """Show what would run where, and in how much memory, without running it."""
+    plan = make_plan(model, shapes, inputs, backends, pins, threads=threads, precision=precision)
+    if html:
+        plan.write_html(html.expanduser(), Path(model).name)
+    if as_json:
+        print_json(plan.to_json())
+    else:
+        print(plan)
+        if html:
+            print(f"\nwrote {printable(str(html))}")
+
+
+def make_plan(
+    model: str,
+    shapes: list[str] | None,
+    inputs: list[str] | None = None,
+    backends: str | None = None,
+    pins: list[str] | None = None,
+    **options: Any,
+) -> Plan:
+    """An input that is given no shape gets the one that `bevel run` would make up for it."""
+    options.update(backends=parse_backends(backends), pins=parse_pins(pins))
+    loaded = load(model)
+    arrays = read_inputs(parse_inputs(inputs), required(loaded))
+    given = named_shapes(shapes, loaded.graph) | {name: x.shape for name, x in arrays.items()}
+    chosen = choose_shapes(loaded.graph, given, {})
+    usual = {name: chosen[name] for name in required(loaded)}
+    return Session(model, **options).plan({**usual, **given, **arrays})
