@@ -42,6 +42,8 @@ def substitute(x: Any, values: Mapping[Any, Any]) -> Any:
     """Replaces symbols (keyed by name) and whole subexpressions, and simplifies what is left."""
     if not isinstance(x, Expr) or not values:
         return x
+    if x.op == "symbol":
+        return values.get(x, values.get(x.args[0], x))
     done: dict[Expr, Any] = {}
     for expr in post_order([x]):
         if expr in values:

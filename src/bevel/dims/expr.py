@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 INT64_MAX = (1 << 63) - 1
 INT64_MIN = -(1 << 63)
@@ -18,6 +19,13 @@ Terms: TypeAlias = "dict[Monomial, int]"
 # Multiplying sums out grows exponentially under repeated squaring; past this they stay factors.
 _MOST_TERMS = 64
 _MOST_FACTORS = 16
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def remembered(function: F) -> F:
+    """Every layer of a model asks the same few questions of the same few dims."""
+    return cast(F, lru_cache(maxsize=2048, typed=True)(function))
 
 
 class Expr:
@@ -47,7 +55,7 @@ class Expr:
         return (arg for arg in self.args if isinstance(arg, Expr))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expr, (self.op, self.args, (self.low, self.high))
+        return _unpickled, (self.op, self.args, self.low, self.high, self.digest, self.symbols)
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -58,12 +66,14 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError(f"{self} has no truth value before its symbols are bound")
 
+    @remembered
     def __add__(self, other: Dim) -> Dim:
         total = terms(self)
         for monomial, coefficient in terms(other).items():
             total[monomial] = total.get(monomial, 0) + coefficient
         return from_terms(total)
 
+    @remembered
     def __mul__(self, other: Dim) -> Dim:
         left, right = terms(self), terms(other)
         if isinstance(other, Expr) and (
@@ -105,6 +115,12 @@ class Expr:
 
     def __repr__(self) -> str:
         return text.show(self)
+
+
+def _unpickled(*fields: Any) -> Expr:
+    expr = object.__new__(Expr)
+    expr.op, expr.args, expr.low, expr.high, expr.digest, expr.symbols = fields
+    return expr
 
 
 def symbol(name: str, low: float = 0, high: float = INT64_MAX) -> Expr:

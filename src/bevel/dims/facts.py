@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bevel.dims import integer
@@ -36,8 +36,9 @@ class Facts:
         # Shared among copies, so that two branches never give one name to different sizes.
         self._fresh = [0]
         self._equal: dict[Expr, Any] = {}
-        self._narrowed: dict[Expr, Expr] = {}
+        self._narrowed: dict[Expr, Dim] = {}
         self._resolved: dict[Expr, Any] = {}
+        self._settled: dict[Expr, Dim] = {}
 
     def copy(self) -> Facts:
         twin = Facts(self.hints, choices=self.choices, exact=self.exact)
@@ -60,9 +61,16 @@ class Facts:
 
     def settle(self, condition: Dim) -> Dim:
         """A condition as 0 or 1 if what is known proves that, and otherwise resolved."""
-        condition = self.resolve(condition)
-        narrowed = substitute(condition, self._narrowed)
-        return condition if isinstance(narrowed, Expr) else int(narrowed)
+        if not isinstance(condition, Expr):
+            return int(condition)
+        if condition not in self._settled:
+            resolved = self.resolve(condition)
+            narrowed = substitute(resolved, self._narrowed)
+            self._settled[condition] = resolved if isinstance(narrowed, Expr) else int(narrowed)
+        return self._settled[condition]
+
+    def proves(self, condition: Dim) -> bool:
+        return self.settle(condition) == 1
 
     def minimum(self, a: Dim, b: Dim) -> Dim:
         a, b = self.resolve(a), self.resolve(b)
@@ -102,12 +110,20 @@ class Facts:
 
     def require(self, condition: Dim, complaint: str, *dims: Any) -> None:
         """A condition of any valid feed. `dims` (or shapes) fill the complaint's `{}` fields."""
-        if condition == 1:
+        if condition in self.guards or (condition := self.settle(condition)) == 1:
             return
-        condition = self.settle(condition)
         if self.hint(condition) == 0:
             raise BevelError(complaint.format(*map(self._shown, dims)))
         self._assume(condition)
+
+    def watch(self, condition: Dim, complaint: str, *dims: Any) -> None:
+        """As `require`, for a limit so remote that nothing is to be learned from it."""
+        if condition == 1 or condition in self.guards:
+            return
+        if self.hint(condition) == 0:
+            raise BevelError(complaint.format(*map(self._shown, dims)))
+        if isinstance(condition, Expr) and not self.exact:
+            self.guards[condition] = None
 
     def concrete(self, dim: Any) -> Any:
         """The number that a dim or real stands for. The result then holds for that number only."""
@@ -145,6 +161,8 @@ class Facts:
             return b
         if self.exact:
             a_is_one, b_is_one = (self.settle(integer.equal(x, 1)) for x in (a, b))
+            if a_is_one == 1 or b_is_one == 1:
+                return b if a_is_one == 1 else a
             if a_is_one != b_is_one:
                 return a if a_is_one == 0 else b if b_is_one == 0 else integer.broadcast(a, b)
         elif self.hint(integer.equal(a, b)) == 0:
@@ -160,9 +178,15 @@ class Facts:
         self._fresh[0] += 1
         return symbol(f"{name}#{self._fresh[0]}", low, high)
 
+    def avoid(self, names: Iterable[str]) -> None:
+        """Keeps `fresh` from giving these names, which a file may have from an earlier inference."""
+        serials = (name.rpartition("#")[2] for name in names if "#" in name)
+        taken = [int(text) for text in serials if text.isdecimal() and len(text) < 19]
+        self._fresh[0] = max(self._fresh + taken)
+
     def _ordered(self, a: Dim, b: Dim) -> tuple[Dim, Dim] | None:
         for low, high in ((a, b), (b, a)):
-            if self.settle(integer.less_equal(low, high)) == 1:
+            if self.proves(integer.less_equal(low, high)):
                 return low, high
         return None
 
@@ -173,7 +197,7 @@ class Facts:
         constant, _, atom = integer.linear(condition)
         if atom is not None and bounds(atom) == (0, 1):
             self._equal[atom] = 1 - constant
-            self._resolved.clear()
+            self._forget_answers()
             if atom.op in ("nonnegative", "zero"):
                 self._narrow(atom, holds=not constant)
 
@@ -191,7 +215,17 @@ class Facts:
             low = max(low, -(constant // factor))
         else:
             high = min(high, constant // -factor)
-        self._narrowed[name] = symbol(name.args[0], low, high)
+        self._confine(name, low, high)
+
+    def _confine(self, name: Expr, low: float, high: float) -> None:
+        """Counting from the least value lets bounds alone show that `2*n*n - n` is positive."""
+        least = int(low) if low > 0 else 0
+        self._narrowed[name] = least + symbol(name.args[0], low - least, high - least)
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        self._resolved.clear()
+        self._settled.clear()
 
     def _equate(self, a: Any, b: Any) -> None:
         """Spells one as the other from now on, and restates what was known of the one that goes."""
@@ -204,11 +238,10 @@ class Facts:
                 if gone in post_order([key]):
                     pending.append((key, self._equal.pop(key)))
             self._equal[gone] = kept
-            self._resolved.clear()
+            self._forget_answers()
             if gone in self._narrowed and isinstance(kept, Expr) and kept.op == "symbol":
-                mine, theirs = self._narrowed.get(kept, kept), self._narrowed[gone]
-                low, high = max(mine.low, theirs.low), min(mine.high, theirs.high)
-                self._narrowed[kept] = symbol(kept.args[0], low, high)
+                mine, theirs = bounds(self._narrowed.get(kept, kept)), bounds(self._narrowed[gone])
+                self._confine(kept, max(mine[0], theirs[0]), min(mine[1], theirs[1]))
 
     def _shown(self, x: Any) -> Any:
         if isinstance(x, tuple | list):
@@ -217,12 +250,14 @@ class Facts:
 
 
 def _kept_and_gone(a: Any, b: Any) -> tuple[Any, Any]:
-    """A symbol gives way to a sum of others, so that sums of either agree. Else the simpler stays."""
+    """The simpler stays, but an atom gives way to a sum, so that multiples of either agree."""
     simple, other = sorted((a, b), key=_complexity)
-    if isinstance(simple, Expr) and simple.op == "symbol" and not simple.symbols <= other.symbols:
-        if (other.op == "sum" and other.low >= simple.low) or _is_fresh(simple) > _is_fresh(other):
-            return other, simple
-    return simple, other
+    if not isinstance(simple, Expr) or simple in post_order([other]):
+        return simple, other
+    is_sum = other.op == "sum" and other.low >= simple.low
+    if simple.op == "symbol" and (is_sum or _is_fresh(simple) > _is_fresh(other)):
+        return other, simple
+    return (other, simple) if simple.op == "floordiv" and is_sum else (simple, other)
 
 
 def _is_fresh(dim: Expr) -> bool:

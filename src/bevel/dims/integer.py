@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from bevel.dims.expr import Dim, Expr, Terms, bounds, from_terms, terms
+from bevel.dims.expr import Dim, Expr, Terms, bounds, from_terms, product, remembered, terms
 
 
+@remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """`a / b` where b is a factor of a for all values of the symbols."""
     dividend, divisor = terms(a), terms(b)
@@ -29,6 +30,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return from_terms(quotient)
 
 
+@remembered
 def floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         exact = exact_quotient(a, b)
@@ -73,6 +75,7 @@ def trunc_div(a: Dim, b: Dim) -> Dim:
     return _quotient("truncdiv", a, b) if exact is None else exact
 
 
+@remembered
 def modulo(a: Dim, b: Dim) -> Dim:
     """Takes the sign of the divisor, as Python's `%` does."""
     if isinstance(b, Expr):
@@ -85,6 +88,7 @@ def modulo(a: Dim, b: Dim) -> Dim:
     return a if a.low >= 0 and a.high < b else Expr("mod", (a, b), (min(b + 1, 0), max(b - 1, 0)))
 
 
+@remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     if _at_most(a, b):
         return a
@@ -94,6 +98,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return Expr("min", _unordered(a, b), (min(a_low, b_low), min(a_high, b_high)))
 
 
+@remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     if _at_most(a, b):
         return b
@@ -103,6 +108,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return Expr("max", _unordered(a, b), (max(a_low, b_low), max(a_high, b_high)))
 
 
+@remembered
 def less_equal(a: Dim, b: Dim) -> Dim:
     if _at_most(a, b):
         return 1
@@ -122,6 +128,7 @@ def less(a: Dim, b: Dim) -> Dim:
     return less_equal(a + 1, b)
 
 
+@remembered
 def equal(a: Dim, b: Dim) -> Dim:
     difference = a - b
     if not isinstance(difference, Expr):
@@ -169,6 +176,14 @@ def broadcast(*sizes: Dim) -> Dim:
         return parts.pop() if parts else 1
     ordered = tuple(sorted(parts, key=lambda x: x.digest))
     return Expr("broadcast", ordered, (min(x.low for x in parts), max(x.high for x in parts)))
+
+
+@remembered
+def fits(shape: tuple[Dim, ...], most: int) -> Dim:
+    """Whether the product of the sizes is at most `most`. An empty tensor has strides too."""
+    fixed = math.prod(max(size, 1) for size in shape if isinstance(size, int))
+    varying = product(maximum(size, 1) for size in shape if isinstance(size, Expr))
+    return less_equal(varying, most // fixed)
 
 
 def linear(x: Dim) -> tuple[int, int, Expr | None]:

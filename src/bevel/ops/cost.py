@@ -1,8 +1,10 @@
 """How much arithmetic an operator does."""
 
 from bevel.dims import Dim, product
+from bevel.errors import BevelError
 from bevel.graph import Node, UnknownType, present
 from bevel.ops.elementwise import ARITHMETIC, COMPARISONS, UNARY
+from bevel.ops.inference import MALFORMED
 from bevel.ops.linear import einsum_labels
 from bevel.ops.reductions import REDUCTIONS
 
@@ -17,10 +19,10 @@ _WEIGHT_PORTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
 def flops(node: Node) -> Dim:
-    """A multiply-add counts as two. Moving data, and a node of unknown types, count as none."""
+    """A multiply-add counts as two. Moving data, and a node that is untyped or malformed, count as none."""
     try:
         return _flops(node)
-    except UnknownType:
+    except (UnknownType, BevelError, *MALFORMED):
         return 0
 
 

@@ -3,17 +3,19 @@
 from contextlib import suppress
 from typing import Any
 
-from bevel.dims import Expr, Facts
+from bevel.dims import Expr, Facts, fits
 from bevel.errors import BevelError, printable
-from bevel.graph import Node, TensorType
+from bevel.graph import Node, Shape, TensorType
 from bevel.ops import contents
-from bevel.ops.checks import MOST_AXES, check
+from bevel.ops.checks import MOST_AXES
 from bevel.ops.long_tail import onnx_types
 from bevel.ops.registry import RULES, UNINFERRED, Known
 from bevel.ops.validate import validate, validate_new
 
 # What a rule raises when a node is not of the form that its operator has.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# So that every offset in bytes, of the widest element type, fits a signed 64-bit integer.
+MOST_ELEMENTS = 1 << 58
 
 
 def infer_node(node: Node) -> None:
@@ -50,19 +52,29 @@ def _infer_valid(node: Node) -> None:
 def resolved_type(type: TensorType, facts: Facts) -> TensorType:
     if type.shape is None:
         return type
-    shape = tuple(facts.resolve(dim) if isinstance(dim, Expr) else int(dim) for dim in type.shape)
+    shape = tuple([facts.resolve(dim) if isinstance(dim, Expr) else int(dim) for dim in type.shape])
     return TensorType(type.dtype, shape, type.quantization, type.container)
 
 
 def _apply_rule(node: Node) -> None:
     found: Any = RULES[node.op](node, *node.operands) if node.op in RULES else onnx_types(node)
     results = found if isinstance(found, list | tuple) else [found]
-    check(not any(node.outputs[len(results) :]), f"it has at most {len(results)} output(s)")
+    if any(node.outputs[len(results) :]):
+        raise BevelError(f"it has at most {len(results)} output(s)")
     for value, result in zip(node.outputs, results, strict=False):
         if value is not None:
             type, known = (
                 (result.type, result.contents) if isinstance(result, Known) else (result, None)
             )
-            check(len(type.shape or ()) <= MOST_AXES, f"its output has over {MOST_AXES} axes")
-            value.type, value.known = resolved_type(type, node.graph.facts), known
+            type = resolved_type(type, node.graph.facts)
+            if type.shape and not any(v and v.type.shape == type.shape for v in node.inputs):
+                _check_size(type.shape, node.graph.facts)
+            value.type, value.known = type, known
     contents.propagate(node)
+
+
+def _check_size(shape: Shape, facts: Facts) -> None:
+    """A view takes no memory, so no limit on memory would stop its sizes from overflowing."""
+    if len(shape) > MOST_AXES:
+        raise BevelError(f"its output has over {MOST_AXES} axes")
+    facts.watch(fits(shape, MOST_ELEMENTS), "its output, of shape {}, is too large to index", shape)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bevel import dims
-from bevel.dims import INT64_MAX, Dim, Facts
+from bevel.dims import Dim, Facts
 from bevel.errors import quoted
 from bevel.graph import Array, Node, Shape, TensorType, Value, present
 from bevel.ops.checks import (
@@ -66,8 +66,7 @@ def _ranges(
 
 def _range(size: Dim, start: Dim, end: Dim, step: int, facts: Facts) -> tuple[Dim, int, Dim]:
     def clamped(index: Dim, low: int, high: Dim) -> Dim:
-        # No tensor is this long, though arithmetic on sizes has no such bound.
-        if isinstance(index, int) and abs(index) >= INT64_MAX - 1:
+        if isinstance(index, int) and _is_beyond(abs(index), size, facts):
             return high if index > 0 else facts.minimum(low, high)
         from_end = facts.settle(dims.less(index, 0))
         if isinstance(from_end, int) and not from_end:
@@ -82,6 +81,13 @@ def _range(size: Dim, start: Dim, end: Dim, step: int, facts: Facts) -> tuple[Di
         start = facts.minimum(clamped(start, 0, size - 1), size - 1)
         span = start - clamped(end, -1, size - 1)
     return start, step, dims.ceil_div(facts.maximum(span, 0), abs(step))
+
+
+def _is_beyond(index: int, size: Dim, facts: Facts) -> bool:
+    """Whether a huge index means "to the end", as exporters intend. No tensor is 2**62 long."""
+    if index >= 1 << 62:
+        return True
+    return index >= 10**9 and not facts.exact and facts.decide(dims.less(size, index), usually=True)
 
 
 @rule("Slice")
@@ -142,7 +148,11 @@ def _pad(x: Array, *given: Array | None, node: Node, mode: Any = "constant", val
     if mode != "constant":
         return np.pad(cropped(x), growth, mode)
     fill = np.asarray(("" if x.dtype == object else value) if fill is None else fill, x.dtype)
-    return cropped(np.pad(x, growth, constant_values=fill.reshape(())))
+    spans = list(zip(sides, x.shape, strict=True))
+    result, kept = np.full([n + a + b for (a, b), n in spans], fill.flat[0], x.dtype), cropped(x)
+    places = zip(growth, kept.shape, strict=True)
+    result[tuple(slice(a, a + n) for (a, _), n in places)] = kept
+    return result
 
 
 @rule("Concat")

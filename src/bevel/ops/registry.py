@@ -38,12 +38,16 @@ class NodeFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        parameters = inspect.signature(function).parameters.values()
-        self._names = {p.name for p in parameters}
+        self._names = frozenset(inspect.signature(function).parameters)
 
     def __call__(self, node: Node, *args: Any) -> Any:
-        offered = {**node.attributes, "node": node, "facts": node.graph.facts}
-        return self.function(*args, **{k: v for k, v in offered.items() if k in self._names})
+        names = self._names
+        keywords = {name: a for name, a in node.attributes.items() if name in names}
+        if "node" in names:
+            keywords["node"] = node
+        if "facts" in names:
+            keywords["facts"] = node.graph.facts
+        return self.function(*args, **keywords)
 
 
 RULES: dict[str, NodeFunction] = {}

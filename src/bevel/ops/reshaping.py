@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bevel import dims
-from bevel.dims import Dim, Expr, Facts, Undecided, product
+from bevel.dims import Dim, Expr, Facts, Undecided, product, substitute
 from bevel.errors import quoted
 from bevel.graph import Array, Node, Shape, TensorType, Value
 from bevel.ops.checks import (
@@ -63,18 +63,32 @@ def reshape(x: Value, shape: Value, *, facts: Facts, allowzero: int = 0) -> Tens
             facts.require(dims.less(0, dim), *complaint)
         elif not allowzero:
             sizes[axis] = _zero_as_copy(have, asked, axis, facts)
-    total, rest = product(have), product(d for axis, d in enumerate(sizes) if axis not in free)
+    stated = [dim for axis, dim in enumerate(sizes) if axis not in free]
     if not free:
-        facts.same(total, rest, *complaint)
+        _check_same_size(have, stated, facts, complaint)
         return x.type.with_shape(sizes)
-    if not facts.exact or isinstance(rest, int):
-        for axis, dim in enumerate(sizes):
-            facts.require(1 if axis in free else dims.less(0, dim), *complaint)
-    total, rest = _without_common_factors(have, [d for i, d in enumerate(sizes) if i not in free])
+    for dim in stated:
+        if not facts.exact or isinstance(dim, int):
+            facts.require(dims.less(0, dim), *complaint)
+    total, rest = _without_common_factors(have, stated)
     facts.require(dims.equal(total % rest, 0), *complaint)
     sizes[free[0]] = total // rest
     facts.same(sizes[free[0]] * rest, total, *complaint)
     return x.type.with_shape(sizes)
+
+
+def _check_same_size(have: Shape, asked: list[Dim], facts: Facts, complaint: Any) -> None:
+    """Cancels what cannot be zero, so that the sizes that are left are known to be equal."""
+    total, wanted = product(have), product(asked)
+    if total == wanted:
+        return
+    for dim in asked:
+        quotients = dims.exact_quotient(total, dim), dims.exact_quotient(wanted, dim)
+        if quotients[0] is not None and quotients[1] is not None:
+            positive = dims.less(0, dim)
+            if facts.proves(positive) if facts.exact else facts.decide(positive, usually=True):
+                total, wanted = quotients[0], quotients[1]
+    facts.same(total, wanted, *complaint)
 
 
 def _without_common_factors(above: Sequence[Dim], below: Sequence[Dim]) -> tuple[Dim, Dim]:
@@ -92,13 +106,13 @@ def _zero_as_copy(have: Shape, asked: list[Dim], axis: int, facts: Facts) -> Dim
     dim, own = asked[axis], have[axis]
     if not isinstance(dim, Expr):
         return dim or own
-    if dims.exact_quotient(own * _scale(dim), dim) is not None:
+    if dims.exact_quotient(own * _scale(dim), dim) is not None or substitute(own, {dim: 0}) == 0:
         return dim
     try:
         return dim if facts.decide(dims.less(0, dim), usually=True) else own
     except Undecided:
         others = [other for i, other in enumerate(asked) if i != axis]
-        nothing_else_empty = all(facts.settle(dims.less(0, other)) == 1 for other in others)
+        nothing_else_empty = all(facts.proves(dims.less(0, other)) for other in others)
         if nothing_else_empty and dims.exact_quotient(product(have), dim) is not None:
             return dim
         return dims.where(dims.equal(dim, 0), own, dim)

@@ -42,6 +42,8 @@ _ON_INTEGERS: dict[str, Callable[..., Dim]] = {
     "Xor": dims.not_equal,
 }
 _STEPS = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Abs", "Sqrt", "Floor", "Ceil", "Round"}
+# These give the same 64 bits whether their operands have wrapped around yet or not.
+_WRAPPING = {"Add", "Sub", "Mul", "Neg"}
 _OTHERS = {"Cast", "CastLike", "Where", "Clip", "Pow", "Reciprocal"}
 OPERATORS = frozenset({*_ON_INTEGERS, *_STEPS, *_OTHERS})
 
@@ -69,7 +71,8 @@ def apply(node: Node, *args: Any) -> Any:
     if node.op == "Pow" and not isinstance(args[1], Expr) and args[1] in (1, 2):
         return args[0] if args[1] == 1 else combine("Mul", dtype, facts, args[0], args[0])
     if node.op == "Mod" and node.attributes.get("fmod") and dtype.kind != "f":
-        return args[0] - dims.trunc_div(*args) * args[1]
+        a, b = (_in_64_bits(x, facts) for x in args)
+        return a - dims.trunc_div(a, b) * b
     if node.op in ("Min", "Max"):
         return reduce(lambda a, b: combine(node.op, dtype, facts, a, b), args)
     return combine(node.op, dtype, facts, *args)
@@ -78,6 +81,8 @@ def apply(node: Node, *args: Any) -> Any:
 def combine(op: str, dtype: DType, facts: Facts, *args: Any) -> Any:
     if dtype.kind == "f":
         return _on_floats(op, dtype, *args)
+    if op not in _WRAPPING and dtype == np.int64:
+        args = tuple(_in_64_bits(x, facts) for x in args)
     if op in ("Min", "Max"):
         return facts.minimum(*args) if op == "Min" else facts.maximum(*args)
     if op not in _ON_INTEGERS:
@@ -89,6 +94,8 @@ def combine(op: str, dtype: DType, facts: Facts, *args: Any) -> Any:
 def cast(x: Any, source: DType, target: DType, facts: Facts) -> Any:
     if source == target:
         return x
+    if source == np.int64:
+        x = _in_64_bits(x, facts)
     if target.kind == "f":
         return real(target.name, x)
     if target.kind == "b":
@@ -116,19 +123,43 @@ def _where(condition: Dim, a: Any, b: Any, dtype: DType) -> Any:
 
 
 def _wrapped(x: Dim, dtype: DType, facts: Facts) -> Dim:
-    """Two's complement overflow. A symbolic int64 wraps only when it becomes a tensor."""
-    if dtype.kind == "b" or (dtype == np.int64 and isinstance(x, Expr)):
+    """Two's complement overflow. A symbolic int64 waits until that matters, unless it is huge."""
+    if dtype.kind == "b":
         return x
+    if dtype == np.int64 and isinstance(x, Expr):
+        is_huge = x.op == "product" or _largest_coefficient(x) > dims.INT64_MAX
+        return _around(x, dims.INT64_MIN, dims.INT64_MAX) if is_huge else x
     least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     low, high = dims.bounds(x)
     if least <= low and high <= most:
         return x
     if isinstance(x, Expr) and dtype == np.int32:
         # Converters from TensorFlow keep every shape in int32, so plain dims are worth a guard.
-        sides = dims.less_equal(least, x), dims.less_equal(x, most)
-        if facts.exact:
-            if x.op == "symbol" and x.low >= 0:
-                return x
-        elif all(facts.decide(side, usually=True) for side in sides):
+        if _stays_within(x, least, most, facts, x.op == "symbol" and x.low >= 0):
             return x
+    return _around(x, least, most)
+
+
+def _in_64_bits(x: Dim, facts: Facts) -> Dim:
+    """An int64 as the model holds it, for an operator that can tell whether it has wrapped."""
+    least, most = dims.INT64_MIN, dims.INT64_MAX
+    if not isinstance(x, Expr) or (least <= x.low and x.high <= most):
+        return x
+    is_modest = _largest_coefficient(x) < 1 << 24
+    return x if _stays_within(x, least, most, facts, is_modest) else _around(x, least, most)
+
+
+def _stays_within(x: Expr, least: int, most: int, facts: Facts, unguarded: bool) -> bool:
+    """Guards the range. Where there can be no guard, the answer is `unguarded`."""
+    if facts.exact:
+        return unguarded
+    sides = dims.less_equal(least, x), dims.less_equal(x, most)
+    return all(facts.decide(side, usually=True) for side in sides)
+
+
+def _around(x: Dim, least: int, most: int) -> Dim:
     return (x - least) % (most - least + 1) + least
+
+
+def _largest_coefficient(x: Expr) -> int:
+    return max(abs(c) for _, c in x.args) if x.op == "sum" else 1

@@ -1,13 +1,15 @@
 """Inferring the types of a whole graph, and of the graphs inside it."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from bevel.dims import INT64_MIN, Dim, Expr, Facts, symbols_of
+from bevel.dims import Dim, Expr, Facts, symbols_of
 from bevel.errors import BevelError
-from bevel.graph import Graph, Node, TensorType, Value, present
+from bevel.graph import Graph, Node, TensorType, Value, extract, present
 from bevel.ops import contents, infer_node
 from bevel.ops.inference import resolved_type
 from bevel.ops.long_tail import onnx_types
@@ -15,16 +17,27 @@ from bevel.ops.registry import UNINFERRED, NoRule
 from bevel.ops.validate import validate
 from bevel.passes.control_types import CONTROL_TYPES
 
+# A loop's body is visited until its states settle, which nesting would make exponential.
+_MOST_VISITS = 64
 
-def infer(graph: Graph, facts: Facts | None = None, *, strict: bool = True) -> None:
+
+def infer(graph: Graph, facts: Facts | None = None, *, strict: bool = True) -> set[Graph]:
     """Types every value as far as can be told, with a fresh symbol for each size that cannot.
 
     By default nothing is assumed of a feed but that it is valid and honours the inputs' dim names.
     `Facts()` takes the usual answer to each question instead, as a compiled variant would.
     Unless `strict`, a node that its rule refuses keeps the types that it has.
+
+    Returns the bodies that could not be typed. That is no fault, so long as they never run.
     """
     graph.facts = Facts(exact=True) if facts is None else facts
-    _Inference(strict).run(graph)
+    graph.facts.avoid(symbols_of(dim for v in graph.inputs for dim in v.type.shape or ()))
+    inference = _Inference(graph, strict)
+    try:
+        inference.visit(graph)
+    finally:
+        inference.forget_elements(graph)
+    return inference.untyped
 
 
 def canonicalize(graph: Graph) -> None:
@@ -36,7 +49,7 @@ def canonicalize(graph: Graph) -> None:
 
 
 def _respell(values: Iterable[Value], facts: Facts) -> None:
-    for value in values:
+    for value in values if facts.guards else ():
         if value.data is None:
             value.type = resolved_type(value.type, facts)
             value.known = contents.resolved(value, facts)
@@ -45,45 +58,62 @@ def _respell(values: Iterable[Value], facts: Facts) -> None:
 class _Inference:
     """Gives the elements of small integer tensors that come from data names of their own.
 
-    Shapes computed from them can then be told apart or found equal. Those names stay in the dims,
-    but are taken out of the contents at the end: a value with contents needs no computing.
+    Shapes computed from them can then be told apart or found equal. Those names are taken out of
+    the contents at the end, since only running gives them.
     """
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, graph: Graph, strict: bool) -> None:
+        self.untyped: set[Graph] = set()
         self._strict = strict
-        self._unknown: set[str] = set()
+        self._functions = graph.meta.get("functions", {})
+        self._declared: dict[Value, TensorType] = {}
+        self._visits: Counter[Graph] = Counter()
+        self._elements: set[str] = set()
         self._sizes: dict[Dim, Dim] = {}
-
-    def run(self, graph: Graph) -> None:
-        try:
-            self.visit(graph)
-        finally:
-            self._forget(graph)
 
     def visit(self, graph: Graph) -> None:
         for value in graph.inputs:
             self._name_elements(value)
+        made = []
         for node in graph:
+            outputs = present(node.outputs)
+            for value in outputs:
+                value.type, value.known = self._declared.setdefault(value, value.type), None
             try:
                 self._infer(node)
             except BevelError:
                 if self._strict:
                     raise
-            for value in present(node.outputs):
+            for value in outputs:
                 self._name_sizes(value)
                 self._name_elements(value)
-        _respell((value for node in graph for value in present(node.outputs)), graph.facts)
+            made += outputs
+        _respell(made, graph.facts)
+
+    def forget_elements(self, graph: Graph) -> None:
+        if not self._elements:
+            return
+        for value in graph.values.values():
+            if value.known is not None and value.constant is None:
+                if not self._elements.isdisjoint(symbols_of(value.known.flat)):
+                    value.known = None
+        for node in graph:
+            for body in node.subgraphs:
+                self.forget_elements(body)
 
     def _infer(self, node: Node) -> None:
-        facts, outputs = node.graph.facts, present(node.outputs)
-        for value in outputs:
-            value.known = None
+        facts = node.graph.facts
         try:
-            if node.op not in CONTROL_TYPES:
+            if node.op in CONTROL_TYPES:
+                validate(node)
+                types = CONTROL_TYPES[node.op](node, partial(self._visit_body, node))
+            elif self._functions and (node.op, node.meta.get("overload", "")) in self._functions:
+                types = self._call_types(node)
+            else:
+                self.untyped.update(node.subgraphs if node.attributes else ())
                 return infer_node(node)
-            validate(node)
-            types = CONTROL_TYPES[node.op](node, self._body_visitor(node))
         except UNINFERRED:
+            self.untyped.update(node.subgraphs)
             types = [TensorType()] * len(node.outputs)
             with suppress(NoRule, BevelError):
                 types = onnx_types(node, facts.fresh)
@@ -91,45 +121,52 @@ class _Inference:
             if value is not None:
                 value.type = _completed(type, value.type, facts)
 
-    def _body_visitor(self, node: Node) -> Callable[[Graph], None]:
-        def visit(body: Graph) -> None:
-            # What a body requires need not hold outside, where it may never run.
-            body.facts = node.graph.facts.copy()
-            for inner, outer in zip(body.captures, node.captures, strict=True):
-                inner.type, inner.known = outer.type, outer.known
-            self.visit(body)
+    def _visit_body(self, node: Node, body: Graph) -> None:
+        # What a body requires need not hold outside, where it may never run.
+        body.facts = node.graph.facts.copy()
+        for inner, outer in zip(body.captures, node.captures, strict=True):
+            inner.type, inner.known = outer.type, outer.known
+        self._visits[body] += 1
+        self.untyped.add(body)
+        if self._visits[body] > _MOST_VISITS:
+            raise NoRule(node.op)
 
-        return visit
+        self.visit(body)
+        self.untyped.remove(body)
+
+    def _call_types(self, call: Node) -> list[TensorType]:
+        """Types a call to one of the model's own functions through a copy of its body."""
+        from bevel.passes.lower import lower_node
+
+        inputs = list(dict.fromkeys(present(call.inputs)))
+        alone = extract(call.graph, [call], inputs, present(call.outputs))
+        alone.facts, alone.meta["functions"] = call.graph.facts, self._functions
+        if lower_node(next(iter(alone))) is None:
+            raise NoRule(call.op)
+        self.visit(alone)
+        results = iter(alone.outputs)
+        return [next(results).type if value else TensorType() for value in call.outputs]
 
     def _name_elements(self, value: Value) -> None:
-        if value.known is None and contents.is_small(value.type) and value.rank <= 1:
-            if value.dtype in (np.int32, np.int64):
-                limits = np.iinfo(value.dtype)
-                low, high = max(int(limits.min), INT64_MIN), int(limits.max)
+        type = value.type
+        if value.known is None and type.shape is not None and len(type.shape) <= 1:
+            if type.dtype in (np.int32, np.int64) and contents.is_small(type):
+                limits, fresh = np.iinfo(value.dtype), value.graph.facts.fresh
                 size = int(np.prod(value.shape, dtype=int))
-                names = [value.graph.facts.fresh("element", low, high) for _ in range(size)]
-                self._unknown |= symbols_of(names)
+                names = [fresh("element", int(limits.min), int(limits.max)) for _ in range(size)]
+                self._elements |= symbols_of(names)
                 value.known = contents.pack(names, value.shape, value.dtype)
 
     def _name_sizes(self, value: Value) -> None:
         def named(dim: Dim) -> Dim:
-            if not isinstance(dim, Expr) or self._unknown.isdisjoint(dim.symbols):
+            if not isinstance(dim, Expr) or self._elements.isdisjoint(dim.symbols):
                 return dim
             if dim not in self._sizes:
                 self._sizes[dim] = value.graph.facts.fresh()
             return self._sizes[dim]
 
-        if self._unknown and value.type.shape:
+        if self._elements and value.type.shape:
             value.type = value.type.with_shape(map(named, value.type.shape))
-
-    def _forget(self, graph: Graph) -> None:
-        for value in graph.values.values():
-            if value.known is not None and value.constant is None:
-                if any("#" in name for name in symbols_of(value.known.flat)):
-                    value.known = None
-        for node in graph:
-            for body in node.subgraphs:
-                self._forget(body)
 
 
 def _completed(found: TensorType, declared: TensorType, facts: Facts) -> TensorType:

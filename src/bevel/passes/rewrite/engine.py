@@ -36,9 +36,13 @@ class Match(Patch):
         return self[pattern].contents
 
     @property
+    def nodes(self) -> set[Node]:
+        return {self.producer(p) for p in self._bindings if isinstance(p, Op)}
+
+    @property
     def is_private(self) -> bool:
         """Whether the matched nodes work for the root alone."""
-        inner = {self.producer(p) for p in self._bindings if isinstance(p, Op)}
+        inner = self.nodes
         return all(
             not value.is_output and all(reader in inner for reader, _ in value.uses)
             for node in inner - {self.node}

@@ -1,0 +1,151 @@
+"""What a model declares: set aside while it is optimized, since files get it wrong, and put back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import index
+
+from bevel.dims import Dim, Expr, Facts, substitute, symbol
+from bevel.errors import BevelError, near_matches, quoted
+from bevel.graph import Graph, Model, Node, Shape, TensorType, Value, present, scopes
+from bevel.passes.infer import infer
+
+# The first versions in which a weight need not be an input, and a Constant may be of any type.
+_FREE_WEIGHTS_IR = 4
+_ANY_CONSTANT_OPSET = 9
+# Kept in `meta`, which follows a body that is copied, and the name of an output.
+_DECLARED = "declared type"
+
+
+def freeze(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Gives inputs these shapes, and other inputs the sizes of the dims that share their names."""
+    inputs = {value.name: value for value in graph.inputs}
+    sizes: dict[str, set[int]] = {}
+    for name, given in shapes.items():
+        if name not in inputs:
+            raise BevelError(f"the model has no input {quoted(name)}{near_matches(name, inputs)}")
+        value = inputs[name]
+        shape = _fitting_shape(value, given)
+        for dim, size in zip(value.type.shape or (), shape, strict=False):
+            if isinstance(dim, Expr) and dim.op == "symbol":
+                sizes.setdefault(dim.args[0], set()).add(size)
+        value.type = value.type.with_shape(shape)
+    agreed = {name: min(found) for name, found in sizes.items() if len(found) == 1}
+    for value in graph.inputs:
+        if value.type.shape is not None:
+            value.type = value.type.with_shape(substitute(dim, agreed) for dim in value.type.shape)
+        if shapes and value.data is not None and value.data.shape != value.type.shape:
+            if not any(isinstance(dim, Expr) for dim in value.type.shape or [symbol("")]):
+                raise BevelError(f"the default of input {quoted(value.name)} is not {value.type}")
+
+
+def _fitting_shape(value: Value, given: Sequence[int]) -> tuple[int, ...]:
+    refusal = BevelError(f"input {quoted(value.name)} is {value.type}, and cannot be {given!r}")
+    try:
+        shape = tuple(map(index, given))
+    except TypeError:
+        raise refusal from None
+    declared = shape if value.type.shape is None else value.type.shape
+    if len(declared) != len(shape) or not all(0 <= size < 1 << 63 for size in shape):
+        raise refusal
+    if any(isinstance(dim, int) and dim != n for dim, n in zip(declared, shape, strict=True)):
+        raise refusal
+    return shape
+
+
+class Boundary:
+    """Trusts only the fixed sizes of the inputs. Two dims that share a name may differ."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        for _, graph in scopes(model.graph):
+            foreign = (v for node in graph if node.domain for v in present(node.outputs))
+            for value in (*graph.inputs, *graph.outputs, *foreign):
+                value.meta[_DECLARED] = value.type
+        self._inputs = {value: value.type for value in model.graph.inputs}
+
+    def forget_types(self) -> None:
+        for _, graph in scopes(self._model.graph):
+            for node in graph:
+                for value in present(node.outputs):
+                    value.type, value.known = _unsized(value, node), None
+        for value, type in self._inputs.items():
+            if type.shape is not None:
+                value.type = type.with_shape(_own_dims(value.name, type.shape))
+
+    def restore(self, *, with_sizes: bool) -> None:
+        """`with_sizes` adds to the outputs' types the sizes that are now fixed."""
+        top = self._model.graph
+        if with_sizes:
+            self.forget_types()
+            infer(top)
+            for value in top.outputs:
+                value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value.type)
+        for _, graph in scopes(top):
+            _restore_types(graph)
+            _make_standard(graph)
+        _allow_free_weights(self._model)
+
+
+def _own_dims(name: str, shape: Shape) -> list[Dim]:
+    return [symbol(f"{name}[{i}]") if isinstance(d, Expr) else d for i, d in enumerate(shape)]
+
+
+def _unsized(value: Value, node: Node) -> TensorType:
+    """Only the file can tell the rank of what another domain's operator makes."""
+    declared = value.meta.get(_DECLARED, value.type)
+    shape = declared.shape if node.domain and _DECLARED in value.meta else None
+    return replace(declared, shape=shape and tuple(symbol("?") for _ in shape))
+
+
+def _with_fixed_sizes(declared: TensorType, found: TensorType) -> TensorType:
+    if found.shape is None or declared.container:
+        return declared
+    dims = declared.shape
+    if dims is None or len(dims) != len(found.shape):
+        dims = tuple(symbol(f"size{i}") for i in range(len(found.shape)))
+    pairs = zip(dims, found.shape, strict=True)
+    return declared.with_shape(new if isinstance(new, int) else old for old, new in pairs)
+
+
+def _restore_types(graph: Graph) -> None:
+    graph.facts = Facts()
+    graph.meta.pop("folded_bytes", None)
+    inputs = set(graph.inputs)
+    for value in graph.values.values():
+        declared = value.meta.pop(_DECLARED, None)
+        if value.data is None or value in inputs:
+            unsized = replace(value.type, shape=None)
+            value.type, value.known = declared or unsized, None
+    foreign = {v.name for node in graph if node.domain for v in present(node.outputs)}
+    notes = graph.meta.get("value_info", ())
+    graph.meta["value_info"] = tuple(note for note in notes if note[0] in foreign)
+    for node in graph:
+        for body in node.subgraphs:
+            for inner, outer in zip(body.captures, node.captures, strict=True):
+                inner.meta.setdefault(_DECLARED, outer.type)
+
+
+def _make_standard(graph: Graph) -> None:
+    """Engines want node names to differ, and some want every output made by a node."""
+    opset = graph.opsets.get("", 0)
+    names: set[str] = set()
+    for node in graph:
+        if not node.domain:
+            node.version = opset
+        while node.name and node.name in names:
+            node.name += "_"
+        names.add(node.name)
+    for value in dict.fromkeys(graph.outputs) if opset >= _ANY_CONSTANT_OPSET else ():
+        if value.data is not None and value not in graph.inputs and "sparse" not in value.meta:
+            node = Node(graph, "Constant", "", opset, {"value": value.data})
+            node.outputs, value.data, value.known = (value,), None, None
+            graph.attach(node)
+
+
+def _allow_free_weights(model: Model) -> None:
+    from onnx import ModelProto
+
+    if "onnx" in model.meta:
+        header = ModelProto.FromString(model.meta["onnx"])
+        header.ir_version = max(header.ir_version, _FREE_WEIGHTS_IR)
+        model.meta["onnx"] = header.SerializeToString()

@@ -1,0 +1,167 @@
+"""Rewrites for a file alone. A backend's own passes reach the same ends by lowering first."""
+
+from typing import Any
+
+import numpy as np
+
+from bevel.graph import Node, Shape, Value, present
+from bevel.ops.checks import axes_of
+from bevel.ops.reductions import reduced_axes
+from bevel.passes.optimize.targets import constant_target
+from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, Scalar, rewrite, scalar
+
+X, W, C = Pattern(), Constant(), Constant()
+_AXES_INPUT_OPSET = 13
+
+
+def _add(match: Match, op: str, *inputs: Any, **attributes: Any) -> Value:
+    return match.add(op, *inputs, version=match.node.version, **attributes)
+
+
+@rewrite(Op(RESHAPES - {"Identity"}, X))
+def drop_idle_reshape(match: Match) -> Value | None:
+    return match[X] if match[X].shape == match.node.output.shape else None
+
+
+@rewrite(Op(RESHAPES, Op(RESHAPES, X)), shared=True)
+def join_reshapes(match: Match) -> Value | None:
+    """The second's own target will not do: a 0 in it would copy a size of the wrong tensor."""
+    x, shape = match[X], match.node.output.shape
+    if not x.type.is_complete or x.shape == shape:
+        return x if x.type.is_complete else None
+    if not match.is_private:
+        return None
+    for op, short, long in (("Unsqueeze", x.shape, shape), ("Squeeze", shape, x.shape)):
+        if axes := _added_ones(short, long):
+            is_input = match.node.version >= _AXES_INPUT_OPSET
+            return _add(match, op, x, axes) if is_input else _add(match, op, x, axes=axes)
+    target = constant_target(x.shape, shape, match.graph.facts)
+    return None if target is None else _add(match, "Reshape", x, np.array(target, np.int64))
+
+
+def _added_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of size 1 that `long` has beside those of `short`, if that is all that differs."""
+    left, axes = list(short), []
+    for axis, size in enumerate(long):
+        if left[:1] == [size]:
+            del left[0]
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return None if left else axes
+
+
+INNER_SLICE = Op("Slice", X)
+
+
+@rewrite(Op("Slice", INNER_SLICE))
+def join_slices(match: Match) -> Value | None:
+    rank = match.node.output.rank
+    first, second = (_cuts(node, rank) for node in (match.producer(INNER_SLICE), match.node))
+    if not first or not second or first.keys() & second.keys():
+        return None
+    starts, ends, steps = zip(*(first | second).values(), strict=True)
+    return _add(match, "Slice", match[X], starts, ends, list(first | second), steps)
+
+
+def _cuts(node: Node, rank: int) -> dict[int, tuple[int, ...]] | None:
+    """Start, end and step by axis, for a Slice that reads them from constants."""
+    if len(node.inputs) < 3 or any(value.constant is None for value in present(node.inputs[1:])):
+        return None
+    starts, ends, axes, steps = (
+        v and v.contents.ravel().tolist() for v in map(node.input, range(1, 5))
+    )
+    assert starts is not None and ends is not None
+    cuts = zip(starts, ends, steps or [1] * len(starts), strict=True)
+    return dict(zip(axes_of(axes or range(len(starts)), rank), cuts, strict=True))
+
+
+@rewrite(Op("Concat"))
+def join_concats(match: Match) -> Value | None:
+    node, rank = match.node, match.node.output.rank
+    pieces: list[Value] = []
+    for piece in present(node.inputs):
+        inner = piece.producer if len(piece.uses) == 1 and not piece.is_output else None
+        if (
+            inner
+            and inner.op == "Concat"
+            and (inner.attributes["axis"] - node.attributes["axis"]) % rank == 0
+        ):
+            pieces += present(inner.inputs)
+        else:
+            pieces.append(piece)
+    return match.copy(node, *pieces).output if len(pieces) > len(node.inputs) else None
+
+
+ZEROS = C | Op("ConstantOfShape")
+
+
+@rewrite(X + ZEROS | X - ZEROS, shared=True)
+def drop_plus_zero(match: Match) -> Value | None:
+    """Adding 0 turns -0 into 0, which matters unless that sign is already up to the engine."""
+    x, filler = match[X], match[ZEROS].producer
+    zeros = match.array(C) if C in match else filler and filler.attributes.get("value", np.zeros(1))
+    if zeros is None or x.shape != match.node.output.shape or np.any(zeros):
+        return None
+    is_sum = x.producer is not None and x.producer.op in ("Conv", "ConvTranspose", "MatMul", "Gemm")
+    keeps_sign = x.dtype.kind in "iu" or (np.signbit(zeros) == (match.node.op == "Add")).all()
+    return x if is_sum or keeps_sign else None
+
+
+MOVEMENT = (drop_idle_reshape, join_reshapes, join_slices, join_concats, drop_plus_zero)
+
+CONV = Op(["Conv", "ConvTranspose"], X, W)
+
+
+@rewrite(Op("BatchNormalization", CONV))
+def normalize_in_conv(match: Match) -> Value | None:
+    norm, conv, weights = match.node, match.producer(CONV), match.array(W)
+    if norm.attributes.get("training_mode") or len(norm.outputs) > 1:
+        return None
+    given = present((*norm.inputs[1:], conv.input(2)))
+    if any(value.constant is None or value.rank != 1 for value in given) or not weights.size:
+        return None
+    scale, offset, mean, variance, *bias = (value.contents.astype(np.float64) for value in given)
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + np.float32(norm.attributes.get("epsilon", 1e-5)))
+        shift = ((sum(bias) - mean) * factor + offset).astype(weights.dtype)
+        groups = conv.attributes.get("group", 1)
+        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+        spread = (groups, -1, 1, 1) if conv.op == "Conv" else (groups, 1, -1, 1)
+        scaled = (grouped * factor.reshape(spread)).reshape(weights.shape).astype(weights.dtype)
+    if not np.isfinite(scaled).all() or not np.isfinite(shift).all():
+        return None
+    return match.copy(conv, match[X], scaled, shift).output
+
+
+RIGHT = Pattern()
+
+
+@rewrite(Op("MatMul", X, RIGHT) + C)
+def gemm(match: Match) -> Value | None:
+    a, b, bias = match[X], match[RIGHT], match[C]
+    if (a.rank, b.rank) != (2, 2) or bias.shape not in (b.shape[1:], (1, b.shape[1])):
+        return None
+    return _add(match, "Gemm", a, b, bias)
+
+
+MEAN, EPSILON = Op("ReduceMean", X), Scalar()
+CENTRED = X - MEAN
+VARIANCE = Op("ReduceMean", Op("Pow", CENTRED, 2) | CENTRED * CENTRED)
+
+
+@rewrite(CENTRED / Op("Sqrt", VARIANCE + EPSILON))
+def layer_normalization(match: Match) -> Value | None:
+    """Over the last axis. The scale and bias that follow are taken in afterwards."""
+    x = match[X]
+    for mean in map(match.producer, (MEAN, VARIANCE)):
+        if reduced_axes(mean) != (x.rank - 1,) or mean.output.rank != x.rank:
+            return None
+    if not isinstance(width := x.shape[-1], int) or not 0 < width < 1 << 20:
+        return None
+    epsilon = scalar(match[EPSILON])
+    return match.add("LayerNormalization", x, np.ones(width, x.dtype), axis=-1, epsilon=epsilon)
+
+
+ARITHMETIC = (normalize_in_conv, gemm, layer_normalization)

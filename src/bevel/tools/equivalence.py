@@ -1,0 +1,142 @@
+"""Checking, by running both at several shapes, that a rewritten model gives what the original does."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bevel.dims import Expr
+from bevel.errors import BevelError, quoted
+from bevel.graph import Model, walk
+from bevel.ops.generators import is_random
+from bevel.runtime.session import Session
+from bevel.tools.agreement import default_tolerance, relative_error
+from bevel.tools.feeds import make_feeds
+from bevel.tools.peers import open_peer
+
+Feeds: TypeAlias = dict[str, Any]
+Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
+
+# Another engine is the better judge, as it shares no rule with the optimizer.
+_PEERS = {"onnx": "onnxruntime", "tflite": "litert"}
+_WANTED_TRIALS = 3
+# What becomes of an open size of 1, and of any other. Many models take only some sizes.
+_VARIATIONS: tuple[tuple[int, Callable[[int], int]], ...] = (
+    (2, lambda size: size + 5),
+    (1, lambda size: 2 * size),
+    (3, lambda size: size),
+    (1, lambda size: size + size // 8),
+    (1, lambda size: max(size // 2, 1)),
+    (1, lambda size: size),
+    (1, lambda size: size),
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    shapes: dict[str, tuple[int, ...]]
+    error: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """With no `trials`, the original ran on no feed, and `refusal` says why."""
+
+    engine: str
+    trials: list[Trial]
+    refusal: str = ""
+
+
+def check_equivalent(
+    original: Model, rewritten: Model, given: Feeds | None = None, threads: int | None = None
+) -> Verdict:
+    """Raises a `BevelError` if the two differ on a feed that the original takes."""
+    tolerance = default_tolerance(original)
+    pair = _seeded(original), _seeded(rewritten)
+    with tempfile.TemporaryDirectory(prefix="bevel-check-") as folder:
+        for engine in filter(None, (_PEERS.get(original.format), "bevel")):
+            try:
+                expected = _open(engine, pair[0], Path(folder, "original"), threads)
+            except BevelError as error:
+                verdict = Verdict(engine, [], str(error))
+                continue
+            actual = _open(engine, pair[1], Path(folder, "rewritten"), threads)
+            verdict = _compare(engine, expected, actual, _feeds(rewritten, given), tolerance)
+            break
+    return verdict
+
+
+def _open(engine: str, model: Model, path: Path, threads: int | None) -> Run:
+    if engine == "bevel":
+        return Session(model, threads=threads).run
+    model.save(path)
+    return open_peer(engine, path, threads or 1).run
+
+
+def _seeded(model: Model) -> Model:
+    """With each random node's seed taken from its place in the file, both draw the same numbers."""
+    twin = model.copy()
+    for node in walk(twin.graph):
+        if is_random(node) and not node.subgraphs:
+            seed = node.origins[0].id + 1 if node.origins else 1
+            node.attributes["seed"] = seed if node.op == "Dropout" else float(seed)
+    return twin
+
+
+def _compare(
+    engine: str, expected: Run, actual: Run, feeds: Iterator[Feeds], tolerance: float
+) -> Verdict:
+    trials: list[Trial] = []
+    refusal = "no feed could be made for it"
+    for feed in feeds:
+        try:
+            wanted = expected(feed)
+        except BevelError as error:
+            refusal = str(error)
+            with suppress(BevelError):
+                actual(feed)  # Keeps their random numbers in step.
+            continue
+        shapes = {name: x.shape for name, x in feed.items() if isinstance(x, np.ndarray)}
+        found = actual(feed)
+        errors = {name: relative_error(found[name], array) for name, array in wanted.items()}
+        for name, distance in errors.items():
+            if distance > tolerance:
+                raise BevelError(
+                    f"output {quoted(name)} is off by {distance:.2g} of its largest value, over "
+                    f"the tolerance of {tolerance:g}, for inputs of shapes {shapes}"
+                )
+        trials.append(Trial(shapes, max(errors.values(), default=0.0)))
+        if len(trials) == _WANTED_TRIALS:
+            break
+    return Verdict(engine, trials, "" if trials else refusal)
+
+
+def _feeds(model: Model, given: Feeds | None) -> Iterator[Feeds]:
+    """The usual feed or the given one, and then others of other sizes, with switches flipped."""
+    try:
+        first = make_feeds(model, given=given)
+    except BevelError:
+        return
+    yield first
+    arrays = {name: x for name, x in first.items() if isinstance(x, np.ndarray)}
+    declared = {value.name: value.type.shape or () for value in model.graph.inputs}
+    for seed, (one, other) in enumerate(_VARIATIONS, 1):
+        shapes = {
+            name: [
+                (one if size == 1 else other(size)) if isinstance(dim, Expr) else size
+                for dim, size in zip(declared[name] or array.shape, array.shape, strict=False)
+            ]
+            for name, array in arrays.items()
+            if name in declared
+        }
+        # Given elements, such as a sample rate, are kept wherever their shape is.
+        kept = {n: x for n, x in (given or {}).items() if shapes.get(n) == list(np.shape(x))}
+        for name, array in arrays.items():
+            if array.dtype == bool and array.size == 1 and shapes.get(name) == list(array.shape):
+                kept[name] = np.asarray(array ^ bool(seed % 2))
+        with suppress(BevelError):
+            yield make_feeds(model, shapes, kept, seed)
