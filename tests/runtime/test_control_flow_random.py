@@ -154,7 +154,9 @@ class Scope:
 
         def meaning(env):
             again, carried, rows = env.get(going, True), [env[name] for name in initial], []
-            for number in itertools.takewhile(lambda _: again, range(env[limit])):
+            for number in range(env[limit]):
+                if not again:
+                    break
                 given = zip([trip, flag, *states], [np.array(number), True, *carried], strict=True)
                 again, *results = body.evaluate(env | dict(given), ends)
                 carried, rows = results[: len(states)], rows + results[len(states) :]

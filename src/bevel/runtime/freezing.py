@@ -40,6 +40,11 @@ class Frozen:
             self._graph = _Thawing(*self._pickled).load()
         return self._graph
 
+    @property
+    def weights(self) -> list[Array]:
+        """The graph's large arrays, once it has been pickled."""
+        return self._pickled[1] if self._pickled else []
+
     def __getstate__(self) -> dict[str, Any]:
         if self._pickled is None:
             file = io.BytesIO()

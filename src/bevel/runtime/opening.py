@@ -13,6 +13,7 @@ from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
 from bevel.graph import Model, scopes
+from bevel.jit.residency import unmap_compiler_code
 from bevel.jit.threads import default_threads
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.context import Context
@@ -44,6 +45,7 @@ def open_model(
     if shelf is not None and (compiled := shelf.load()) is not None:
         compiled.context.open_placer, compiled.keep = open_placer, shelf.save
         compiled.context.log_warnings()
+        unmap_compiler_code()
         return compiled
     context = Context(open_placer)
     with progress("reading the model"):

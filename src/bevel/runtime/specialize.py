@@ -208,7 +208,8 @@ def specialize(
         specialization.inputs.assign_types(specs)
         specialization.walk()
     except BevelError as error:
-        if facts.guards and not _is_whole(specs, inherited):
+        has_guessed = not symbols_of(facts.guards) <= facts.hints.keys()
+        if has_guessed and not _is_whole(specs, inherited):
             raise Undecided(error) from None
         raise
     finally:

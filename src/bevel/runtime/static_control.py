@@ -1,4 +1,4 @@
-"""Typing a Loop once for all trips, or an If for both ways, so that it runs without returning to Python."""
+"""Typing a Loop once for all trips, or an If for both ways, so that it runs natively."""
 
 from __future__ import annotations
 

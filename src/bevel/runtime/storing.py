@@ -39,6 +39,7 @@ _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 _MAPPED_BYTES = 1024
 _PIECE_BYTES = 1 << 20
+_TABLE_PIECE_BYTES = 1 << 15
 _MOST_SAVES = 4
 _LARGE_ENTRY_BYTES = 1 << 20
 
@@ -119,8 +120,12 @@ class Shelf:
         table = json.dumps([self._folders, self._external, spans]).encode()
         table = table.ljust(_aligned(_LENGTH_BYTES + len(table)) - _LENGTH_BYTES)
         yield memoryview(len(table).to_bytes(_LENGTH_BYTES, "little") + table)
-        for _, buffer in distinct.values():
-            yield buffer
+        # Linux maps a file in pieces as large as the writes that made it. Packed weights gain by
+        # huge pages, while the model's own are tables of which a run reads a few rows, or nothing.
+        originals = {array.ctypes.data for array in model.frozen.weights}
+        for (address, size), (_, buffer) in distinct.items():
+            step = _TABLE_PIECE_BYTES if address in originals else size
+            yield from (buffer[start : start + step] for start in range(0, size, step))
             yield memoryview(bytes(-buffer.nbytes % _ALIGNMENT))
 
     def _read(self, path: Path) -> CompiledModel | None:
