@@ -70,7 +70,9 @@ class Layout:
         self.memory = memory
         self.buffers = tuple(buffers)
         self._alignment = (memory or HostMemory).alignment
-        self._sizer = Sizer(buffer.size for buffer in buffers)
+        kinds = {size: kind for kind, size in enumerate(dict.fromkeys(b.size for b in buffers))}
+        self._kinds = [kinds[buffer.size] for buffer in buffers]
+        self._sizer = Sizer(kinds)
         self._ticks = max((buffer.last for buffer in buffers), default=0) + 1
         self._conflicts: list[list[int]] = [[] for _ in buffers]
         self._by_start = sorted(range(len(buffers)), key=lambda i: buffers[i].first)
@@ -85,7 +87,10 @@ class Layout:
     def byte_sizes(self, sizes: Sizes) -> list[int] | None:
         """Each buffer's bytes, rounded up to the alignment; None if one is not known yet."""
         exact, unit = self._sizer(sizes), self._alignment
-        return None if None in exact else [-(-size // unit) * unit for size in exact]
+        if None in exact:
+            return None
+        rounded = [-(-size // unit) * unit for size in exact]
+        return [rounded[kind] for kind in self._kinds]
 
     def lower_bound(self, sizes: Sequence[int]) -> int:
         """The most bytes that are alive at once."""

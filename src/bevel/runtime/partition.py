@@ -13,6 +13,7 @@ from bevel.runtime.placement import Placement
 # A device must do this many operations for each byte that is copied on its behalf.
 _WORK_PER_BYTE = 2
 _NOMINAL_SIZE = 64
+_TOO_SMALL = "its island is too small to pay for its copies"
 
 
 @dataclass(eq=False)
@@ -41,26 +42,36 @@ def dissolve_islands(
     for island in _islands(placements):
         if len(island) == len(placements) or any(placements[node].pinned for node in island):
             continue
-        inside = set(island)
-        crossing = {
-            *(v for n in island for v in present(n.inputs) if v.producer not in inside),
-            *(v for n in island for v in present(n.outputs) if v in leaving),
-            *(v for n in island for v in present(n.outputs) if not inside.issuperset(v.readers)),
-        }
-        copied = sum(nominal(v.size) * v.dtype.itemsize for v in crossing if v.known is None)
-        if sum(nominal(flops(node)) for node in island) >= _WORK_PER_BYTE * copied:
-            continue
-        host = next((b for b in hosts if all(b.declines(n) is None for n in island)), None)
-        for node in island if host else ():
-            old = placements[node]
-            assert old.backend is not None
-            reason = (old.backend.name, "its island is too small to pay for its copies")
-            placements[node] = Placement(node, host, (*old.declined, reason))
+        work = sum(nominal(flops(node)) for node in island)
+        if work < _WORK_PER_BYTE * _copied_bytes(island, leaving):
+            moved = [_on_host(placements[node], hosts) for node in island]
+            if all(placement.backend for placement in moved):
+                placements.update(zip(island, moved, strict=True))
 
 
 def nominal(dim: Dim) -> int:
     """A dim's value at middling sizes, for decisions that must hold for every feed."""
     return int(substitute(dim, dict.fromkeys(symbols_of([dim]), _NOMINAL_SIZE)))
+
+
+def _copied_bytes(island: Sequence[Node], leaving: set[Value]) -> int:
+    inside = set(island)
+    crossing = {v for node in island for v in present(node.inputs) if v.producer not in inside}
+    for value in (value for node in island for value in present(node.outputs)):
+        readers = (r for r in value.readers if any(v.known is None for v in present(r.outputs)))
+        if value in leaving or not inside.issuperset(readers):
+            crossing.add(value)
+    return sum(nominal(v.size) * v.dtype.itemsize for v in crossing if v.known is None)
+
+
+def _on_host(old: Placement, hosts: Sequence[Backend]) -> Placement:
+    assert old.backend is not None
+    declined = dict([*old.declined, (old.backend.name, _TOO_SMALL)])
+    for host in hosts:
+        if (reason := host.declines(old.node)) is None:
+            return Placement(old.node, host, tuple(declined.items()))
+        declined[host.name] = reason
+    return Placement(old.node, None)
 
 
 def _islands(placements: Mapping[Node, Placement]) -> list[list[Node]]:

@@ -45,15 +45,19 @@ class Placer:
     def __init__(self, backends: Sequence[Backend], pins: Mapping[int | str, Backend]) -> None:
         self.backends = tuple(backends)
         self.pins = dict(pins)
-        self._pinned: dict[Origin | str, Backend] = {}
+        self._pinned: dict[Origin, Backend] = {}
 
     def resolve_pins(self, graph: Graph) -> None:
-        """Finds the nodes that the pins mean. Where two mean one node, the later pin holds."""
+        """Finds the nodes that the pins mean. A pin on an If or Loop covers its bodies.
+
+        Where two mean one node, the later pin holds.
+        """
         for key, backend in self.pins.items():
             meant = _meant(key, graph)
             if not meant:
                 raise BevelError(f"the pin {quoted(key)} is no node's id, name or operator type")
-            self._pinned.update((node.origins[0], backend) for node in meant)
+            inner = [n for node in meant for body in node.subgraphs for n in walk(body)]
+            self._pinned.update((node.origins[0], backend) for node in (*meant, *inner))
 
     def pin(self, node: Node) -> Backend | None:
         return next((self._pinned[o] for o in node.origins if o in self._pinned), None)
@@ -70,6 +74,16 @@ class Placer:
             if _declines(backend, node, typed) is None:
                 return False
         return True
+
+    def infer(self, node: Node) -> bool:
+        """Types the outputs of an operator that Bevel has no rule for, if a backend can."""
+        for backend in self.candidates(node):
+            types = backend.output_types(node) if hasattr(backend, "output_types") else None
+            if types is not None:
+                for value, type in zip(present(node.outputs), types, strict=True):
+                    value.type = type
+                return True
+        return False
 
     def place(self, node: Node, *, typed: bool = True) -> Placement:
         """Without `typed`, only running the node will give the types of its outputs."""

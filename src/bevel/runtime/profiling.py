@@ -32,7 +32,7 @@ def make_profile(entry: Entry, arguments: Sequence[Any], runs: int) -> Profile:
         rounds.append(executor.timings)
     timings, start = [], 0.0
     for key, timing in executor.timings.items():
-        seconds = median(round[key].seconds for round in rounds[1:] if key in round)
+        seconds = median(each[key].seconds for each in rounds[1:] if key in each)
         timings.append(replace(timing, start=start, seconds=seconds))
         start += seconds
     inputs, outputs = list(map(spec_of, arguments)), list(map(spec_of, results))
@@ -81,7 +81,8 @@ class _TimingExecutor(Executor):
             )
             return
         for index, (kernel, count, seconds) in enumerate(zip(kernels, flops, each, strict=True)):
-            if not kernel.once_per_shape:
+            # A kernel of a branch that was not taken has no time.
+            if seconds and not kernel.once_per_shape:
                 self._add(
                     (id(step), index), kernel.name, step.backend, kernel.origins, count, seconds
                 )

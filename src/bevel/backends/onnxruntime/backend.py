@@ -9,13 +9,18 @@ import numpy as np
 from bevel.backends.onnxruntime.pieces import piece_of, split
 from bevel.backends.onnxruntime.provider import Provider, as_bevel_errors
 from bevel.backends.protocol import Compiled, Interpret, KernelInfo, Launch, Memory, Options
-from bevel.dims import Sizes
+from bevel.dims import Expr, Sizes
 from bevel.errors import BevelError, quoted
-from bevel.graph import Graph, Node, merged_origins, present
+from bevel.graph import Graph, Node, TensorType, merged_origins, present
 from bevel.ops.cost import flops
 
 # A trial keeps the constants that may be axes or shapes, and has larger ones as inputs.
 _TRIAL_ELEMENTS = 64
+_DTYPES = {
+    "tensor(float)": np.dtype(np.float32),
+    **{f"tensor({name})": np.dtype(name) for name in ("double", "float16", "bool")},
+    **{f"tensor({u}int{n})": np.dtype(f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)},
+}
 
 
 class OnnxRuntimeBackend:
@@ -41,6 +46,30 @@ class OnnxRuntimeBackend:
             self._verdicts[kind] = self._try(node)
         return self._verdicts[kind]
 
+    def output_types(self, node: Node) -> list[TensorType] | None:
+        """ONNX Runtime's own inference, so that its operators can join a partition.
+
+        It is believed only where each dim is a number or one of the first input's: for a cache
+        that grows, it repeats the length of the past.
+        """
+        operands = present(node.inputs)
+        if not operands or self.declines(node) or not all(v.type.is_complete for v in operands):
+            return None
+        dims = {str(dim): dim for dim in operands[0].shape if isinstance(dim, Expr)}
+        try:
+            reported = self._open_alone(node).get_outputs()
+        except BevelError:
+            return None
+        types = []
+        for output in reported:
+            dtype = _DTYPES.get(output.type)
+            shape = [dim if isinstance(dim, int) else dims.get(dim) for dim in output.shape]
+            # A scalar and a tensor of unknown rank are reported alike.
+            if dtype is None or not shape or None in shape:
+                return None
+            types.append(TensorType(dtype, tuple(dim for dim in shape if dim is not None)))
+        return types
+
     def compile(self, partition: Graph) -> Compiled:
         return _Sessions(self._provider, partition)
 
@@ -48,6 +77,13 @@ class OnnxRuntimeBackend:
         return _Sessions(self._provider, partition).run
 
     def _try(self, node: Node) -> str | None:
+        try:
+            self._open_alone(node)
+        except BevelError as error:
+            return str(error)
+        return None
+
+    def _open_alone(self, node: Node) -> Any:
         inputs = [
             value
             for value in dict.fromkeys(present(node.inputs))
@@ -57,11 +93,7 @@ class OnnxRuntimeBackend:
         for value in piece.values.values():
             if value.producer is None and value not in piece.inputs:
                 value.data = value.constant
-        try:
-            self._provider.open(piece, as_trial=True)
-        except BevelError as error:
-            return str(error)
-        return None
+        return self._provider.open(piece, as_trial=True)
 
 
 def _kind(node: Node) -> Hashable:

@@ -7,8 +7,11 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from hashlib import sha256
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
@@ -24,7 +27,8 @@ _NO_DEVICE = (
 )
 
 
-class View(NamedTuple):
+@dataclass(frozen=True)
+class View:
     """Where a tensor starts: `offset` bytes into a buffer."""
 
     block: cl.Buffer
@@ -78,6 +82,7 @@ class Device:
         self._device = device
         self._process = os.getpid()
         self._kernels: dict[str, cl.Kernel] = {}
+        self._constants: WeakValueDictionary[bytes, View] = WeakValueDictionary()
         # A kernel object holds its arguments until it is enqueued, and all threads share it.
         self._lock = threading.Lock()
         with self._driver():
@@ -107,6 +112,14 @@ class Device:
     def upload(self, array: Array) -> View:
         view = View(self.allocate(array.nbytes), 0)
         self.copy_in(np.ascontiguousarray(array), view)
+        return view
+
+    def constant(self, array: Array) -> View:
+        """Equal constants are uploaded once, for as long as any partition holds the view."""
+        array = np.ascontiguousarray(array)
+        digest = sha256(_raw(array).data).digest()
+        if (view := self._constants.get(digest)) is None:
+            view = self._constants[digest] = self.upload(array)
         return view
 
     def kernel(self, source: Source) -> cl.Kernel:

@@ -57,6 +57,9 @@ class Program(Compiled):
         uploaded = self._uploaded_weights() | dict(zip(self._known, known, strict=True))
         return _Launch(self, numbers, dict(zip(self._working, offsets, strict=True)), uploaded)
 
+    def held_bytes(self, launch: Launch) -> int:
+        return sum(value.contents.size * value.dtype.itemsize for value in self._known.values())
+
     def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float]:
         assert isinstance(launch, _Launch)
         return launch.timed(tensors)
@@ -64,7 +67,7 @@ class Program(Compiled):
     def _uploaded_weights(self) -> dict[Storage, View]:
         with self._lock:
             for storage in list(self._waiting):
-                self._weights[storage] = self.device.upload(self._waiting[storage])
+                self._weights[storage] = self.device.constant(self._waiting[storage])
                 del self._waiting[storage]
                 storage.array = None
         return self._weights
@@ -138,8 +141,8 @@ class _Launch:
     def _enqueue(self, tensors: tuple[Any, ...]) -> list[Any]:
         views = (*tensors[:-1], View(tensors[-1], 0))
         for arguments, position, slot, start in self._gaps:
-            block, offset = views[slot]
-            arguments[position : position + 2] = block, offset + start
+            view = views[slot]
+            arguments[position : position + 2] = view.block, view.offset + start
         events = self._device.enqueue(list(self._calls.values()))
         if self._checked:
             self._check()

@@ -48,8 +48,7 @@ def arena_map(arena: PlannedArena, segment: Segment, colours: Mapping[str, str])
     return _picture(parts, bottom + 34, f"The arena on {arena.memory}: offset against time")
 
 
-def timeline(timings: Sequence[Timing], colours: Mapping[tuple[str, str], str]) -> Markup:
-    """`colours` has one for each backend and kernel name."""
+def timeline(timings: Sequence[Timing], colours: Sequence[str]) -> Markup:
     whole = sum(timing.seconds for timing in timings) or 1.0
     across = _WIDTH / whole
     parts = [
@@ -58,11 +57,11 @@ def timeline(timings: Sequence[Timing], colours: Mapping[tuple[str, str], str]) 
             0,
             timing.seconds * across,
             _STRIP_HEIGHT,
-            colours.get((timing.backend, timing.name), NEUTRAL),
+            colour,
             f"{timing.name}, {timing.seconds * 1e3:.4g} ms: {few_names(timing.origins)}",
             "timing",
         )
-        for timing in timings
+        for timing, colour in zip(timings, colours, strict=True)
     ]
     for line, anchor in enumerate(["start", *["middle"] * (_GRID - 1), "end"]):
         text = f"{whole * line / _GRID * 1e3:.3g} ms"

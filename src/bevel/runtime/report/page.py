@@ -11,12 +11,15 @@ from bevel.runtime.report.charts import arena_map, timeline
 from bevel.runtime.report.colours import NEUTRAL, PALETTE, backend_colours
 from bevel.runtime.report.markup import Markup, table, tag
 from bevel.runtime.report.wording import (
-    UNKNOWN,
+    UNKNOWN_SIZES,
+    arena_title,
+    copy_title,
     counted,
-    exact_bytes,
     few_names,
     grouped_fallbacks,
+    kernel_and_work,
     node_names,
+    partition_contents,
     scaled,
     segment_title,
     shape_list,
@@ -27,7 +30,7 @@ _META = Markup(
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
-_OPEN_KERNELS = 12
+_OPEN_KERNELS = 24
 
 
 def write_page(
@@ -46,7 +49,7 @@ def _body(plan: Plan, timings: Sequence[Timing]) -> Iterator[Markup]:
     yield tag("p", f"Outputs: {shape_list(plan.outputs)}")
     yield _figures(plan, timings)
     if plan.depends_on_data:
-        yield tag("p", f"A size shown as ? {UNKNOWN}. The totals leave such sizes out.")
+        yield tag("p", UNKNOWN_SIZES)
     if timings:
         yield tag("section", tag("h2", "Where the time went"), *_time(timings), id="time")
     if groups := grouped_fallbacks(plan):
@@ -56,7 +59,7 @@ def _body(plan: Plan, timings: Sequence[Timing]) -> Iterator[Markup]:
     colours = backend_colours(partition.backend for partition in plan.partitions)
     segments = list(numbered(plan.segments))
     for number, segment in segments:
-        heading = segment_title(number, segment) if len(segments) > 1 else "Partitions and memory"
+        heading = segment_title(number, segment) if len(segments) > 1 else "Memory and partitions"
         yield tag("section", tag("h2", heading), *_segment(segment, colours))
 
 
@@ -79,7 +82,7 @@ def _time(timings: Sequence[Timing]) -> Iterator[Markup]:
     whole = sum(timing.seconds for timing in timings) or 1.0
     groups: dict[tuple[str, str], list[Timing]] = {}
     for timing in timings:
-        groups.setdefault((timing.backend, timing.name), []).append(timing)
+        groups.setdefault(_kind(timing), []).append(timing)
     kinds = [
         Timing(
             name,
@@ -93,7 +96,7 @@ def _time(timings: Sequence[Timing]) -> Iterator[Markup]:
         for (backend, name), each in groups.items()
     ]
     kinds.sort(key=lambda kind: -kind.seconds)
-    colours = {(kind.backend, kind.name): c for kind, c in zip(kinds, PALETTE, strict=False)}
+    colours = {_kind(kind): c for kind, c in zip(kinds, PALETTE, strict=False)}
 
     def row(timing: Timing, last: str) -> tuple[str, ...]:
         rate = f"{timing.gflops:.1f}" if timing.gflops else ""
@@ -101,57 +104,52 @@ def _time(timings: Sequence[Timing]) -> Iterator[Markup]:
         return timing.name, timing.backend, f"{timing.calls:,}", *cost, last
 
     def bar(kind: Timing) -> Markup:
-        colour = colours.get((kind.backend, kind.name), NEUTRAL)
+        colour = colours.get(_kind(kind), NEUTRAL)
         width = 320 * kind.seconds / whole
         return tag("span", class_="bar", style=f"width: {width:.0f}px; background: {colour}")
 
     header = ("kernel", "backend", "calls", "ms", "share", "GFLOP/s")
     slowest = sorted(timings, key=lambda timing: -timing.seconds)
-    yield timeline(timings, colours)
+    yield timeline(timings, [colours.get(_kind(timing), NEUTRAL) for timing in timings])
     yield table((*header, ""), (row(kind, bar(kind)) for kind in kinds), "<<>>>><")
     each = table((*header, "nodes"), (row(t, _nodes(t.origins)) for t in slowest), "<<>>>><")
     yield tag("details", tag("summary", "Every kernel, the slowest first"), each)
 
 
+def _kind(timing: Timing) -> tuple[str, str]:
+    return timing.backend, "between memories" if timing.backend == "copy" else timing.name
+
+
 def _segment(segment: Segment, colours: Mapping[str, str]) -> Iterator[Markup]:
-    if segment.shape_nodes:
-        count = counted(len(segment.shape_nodes), "node")
-        yield tag("p", f"Shape arithmetic, on the host and once a shape: {count}", class_="copy")
-    for step in segment.steps:
-        if isinstance(step, PlannedCopy):
-            text = f"{step.source} → {step.target}: {step.value}, {exact_bytes(step.bytes)}"
-            yield tag("p", f"Copy {text}", class_="copy")
-        else:
-            yield _partition(step, colours[step.backend])
     for arena in segment.arenas:
         if arena.buffers:
-            bound = "" if arena.lower_bound is None else f"; lower bound {arena.lower_bound:,}"
-            yield tag("h3", f"Arena on {arena.memory}: {exact_bytes(arena.bytes)}{bound}")
+            yield tag("h3", arena_title(arena))
         if arena.bytes:
             yield arena_map(arena, segment, colours)
+    yield tag("h3", "Steps")
+    if segment.shape_nodes:
+        count = counted(len(segment.shape_nodes), "node")
+        yield tag("p", f"shape arithmetic on the host, once a shape: {count}", class_="shapes")
+    is_short = sum(len(partition.kernels) for partition in segment.partitions) <= _OPEN_KERNELS
+    for step in segment.steps:
+        if isinstance(step, PlannedCopy):
+            yield tag("p", copy_title(step), class_="copy")
+        else:
+            yield _partition(step, colours[step.backend], is_open=is_short)
 
 
-def _partition(partition: PlannedPartition, colour: str) -> Markup:
-    about = (
-        f": {counted(len(partition.kernels), 'kernel')} from {counted(len(partition.origins), 'node')}, "
-        f"{scaled(partition.weight_bytes, 'B')} of weights"
-    )
+def _partition(partition: PlannedPartition, colour: str, *, is_open: bool) -> Markup:
     rows = [
-        (
-            str(tick),
-            kernel.name + (" (once a shape)" if kernel.once_per_shape else ""),
-            "?" if kernel.flops is None else scaled(kernel.flops, "FLOP") if kernel.flops else "",
-            _nodes(kernel.origins),
-        )
+        (str(tick), *kernel_and_work(kernel), _nodes(kernel.origins))
         for tick, kernel in enumerate(partition.kernels, partition.tick)
     ]
     return tag(
         "details",
-        tag("summary", tag("b", partition.backend), about),
+        tag("summary", tag("b", partition.backend), f": {partition_contents(partition)}"),
         table(("step", "kernel", "work", "nodes"), rows, "><><"),
         class_="partition",
         style=f"border-color: {colour}",
-        open="" if len(rows) <= _OPEN_KERNELS else None,
+        open="" if is_open else None,
     )
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from bevel.errors import printable
-from bevel.runtime.plan import Plan, PlannedCopy, PlannedPartition, Segment, Timing, numbered
+from bevel.runtime.plan import Plan, PlannedCopy, Segment, Timing, numbered
 from bevel.runtime.report.wording import (
-    UNKNOWN,
-    counted,
+    UNKNOWN_SIZES,
+    arena_title,
+    copy_title,
     exact_bytes,
     few_names,
     grouped_fallbacks,
+    kernel_and_work,
+    partition_contents,
     scaled,
     segment_title,
     shape_list,
@@ -58,29 +61,12 @@ def _segment(segment: Segment) -> Iterator[str]:
         yield f"shape arithmetic on the host, once a shape: {few_names(segment.shape_nodes)}"
     for step in segment.steps:
         if isinstance(step, PlannedCopy):
-            yield f"copy {step.value} from {step.source} to {step.target}, {exact_bytes(step.bytes)}"
+            yield copy_title(step)
         else:
-            yield from _partition(step)
-    for arena in segment.arenas:
-        if arena.buffers:
-            bound = "" if arena.lower_bound is None else f", lower bound {arena.lower_bound:,}"
-            yield f"arena on {arena.memory}: {exact_bytes(arena.bytes)}{bound}"
-
-
-def _partition(partition: PlannedPartition) -> Iterator[str]:
-    yield (
-        f"partition on {partition.backend}: {counted(len(partition.kernels), 'kernel')} from "
-        f"{counted(len(partition.origins), 'node')}, {scaled(partition.weight_bytes, 'B')} of weights"
-    )
-    rows = [
-        (
-            kernel.name + (" (once a shape)" if kernel.once_per_shape else ""),
-            "?" if kernel.flops is None else scaled(kernel.flops, "FLOP") if kernel.flops else "",
-            few_names(kernel.origins),
-        )
-        for kernel in partition.kernels
-    ]
-    yield from (f"  {line}" for line in _columns(rows, "<><"))
+            yield f"partition on {step.backend}: {partition_contents(step)}"
+            rows = [(*kernel_and_work(k), few_names(k.origins)) for k in step.kernels]
+            yield from (f"  {line}" for line in _columns(rows, "<><"))
+    yield from (arena_title(arena) for arena in segment.arenas if arena.buffers)
 
 
 def _fallbacks(plan: Plan) -> Iterator[str]:
@@ -94,12 +80,12 @@ def _totals(plan: Plan) -> Iterator[str]:
     if whole := sum(plan.flops.values()):
         shares = ", ".join(f"{work / whole:.1%} on {name}" for name, work in plan.flops.items())
         yield f"work:      {scaled(whole, 'FLOP')}; {shares}"
-    copied = sum(copy.bytes or 0 for copy in plan.copies)
-    yield f"copies:    {f'{len(plan.copies):,}, of {exact_bytes(copied)}' if plan.copies else 'none'}"
+    copied = exact_bytes(sum(copy.bytes or 0 for copy in plan.copies))
+    yield f"copies:    {len(plan.copies):,}, of {copied}" if plan.copies else "copies:    none"
     yield f"weights:   {exact_bytes(plan.weight_bytes)}"
     yield f"arena:     {exact_bytes(plan.arena_bytes)}; lower bound {plan.lower_bound:,}"
     if plan.depends_on_data:
-        yield f"A size shown as ? {UNKNOWN}. The totals leave such sizes out."
+        yield UNKNOWN_SIZES
 
 
 def _columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:

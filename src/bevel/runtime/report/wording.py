@@ -3,9 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from bevel.graph import Origin
-from bevel.runtime.plan import Plan, PlannedFallback, Segment
+from bevel.runtime.plan import (
+    Plan,
+    PlannedArena,
+    PlannedCopy,
+    PlannedFallback,
+    PlannedKernel,
+    PlannedPartition,
+    Segment,
+)
 
-UNKNOWN = "depends on data"
+UNKNOWN_SIZES = "A size shown as ? depends on data. The totals leave such sizes out."
 
 
 def node_names(origins: Sequence[Origin]) -> list[str]:
@@ -24,7 +32,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def exact_bytes(count: int | None) -> str:
-    return f"size {UNKNOWN}" if count is None else counted(count, "byte")
+    return "? bytes (depends on data)" if count is None else counted(count, "byte")
 
 
 def scaled(count: float, unit: str) -> str:
@@ -46,6 +54,30 @@ def segment_title(number: str, segment: Segment) -> str:
     if segment.conditions:
         notes.append(f"if {' and '.join(segment.conditions)}")
     return f"segment {number}" + (f": {'; '.join(notes)}" if notes else "")
+
+
+def partition_contents(partition: PlannedPartition) -> str:
+    kernels, nodes = (
+        counted(len(partition.kernels), "kernel"),
+        counted(len(partition.origins), "node"),
+    )
+    return f"{kernels} from {nodes}, {scaled(partition.weight_bytes, 'B')} of weights"
+
+
+def kernel_and_work(kernel: PlannedKernel) -> tuple[str, str]:
+    name = kernel.name + (" (once a shape)" if kernel.once_per_shape else "")
+    if kernel.flops is None:
+        return name, "? FLOP"
+    return name, scaled(kernel.flops, "FLOP") if kernel.flops else ""
+
+
+def arena_title(arena: PlannedArena) -> str:
+    bound = "" if arena.lower_bound is None else f"; lower bound {arena.lower_bound:,}"
+    return f"arena on {arena.memory}: {exact_bytes(arena.bytes)}{bound}"
+
+
+def copy_title(copy: PlannedCopy) -> str:
+    return f"copy {copy.value} from {copy.source} to {copy.target}, {exact_bytes(copy.bytes)}"
 
 
 def grouped_fallbacks(plan: Plan) -> dict[tuple[str, str, str], list[Origin]]:
