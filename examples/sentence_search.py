@@ -1,6 +1,6 @@
 """Ranks the lines of a text file by how close their meaning is to a query, with MiniLM.
 
-pip install tokenizers
+pip install "tokenizers>=1.0"
 python sentence_search.py "how do I feed my pet?" lines.txt
 """
 
@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import bevel
 
@@ -36,8 +36,8 @@ def main():
     session = bevel.Session(args.model)
     load = Tokenizer.from_file if args.tokenizer else Tokenizer.from_pretrained
     tokenizer = load(args.tokenizer or REPOSITORY)
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(256)
+    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_length=256)
+    tokenizer = tokenizer.compile()
 
     lines = [line for line in args.lines.read_text(encoding="utf-8").splitlines() if line.strip()]
     texts = [args.query, *lines]

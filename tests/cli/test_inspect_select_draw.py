@@ -129,6 +129,8 @@ def test_a_branch_that_is_not_taken_has_no_inputs_to_save(capsys):
     [
         ("minilm", ["--by_name", "/encoder/layer.1/*"], 2),
         ("silero", ["--within", "2/then_branch", "--by_id", "0-40"], 1),
+        ("silero", ["--within", "2/else_branch"], 2),
+        ("silero5", ["--within", "2/then_branch/90/then_branch"], 2),
     ],
 )
 def test_one_command_cuts_a_real_model(name, arguments, inputs, real_model):

@@ -55,5 +55,5 @@ def test_ray_data_runs_every_row_in_order(needs, tmp_path):
     # Quiet rows, since the demo model's limiter would make a row depend on its batch.
     x = 0.1 * random_floats(70, 9, 64)
     np.save(rows, x)
-    run_example("ray_batches.py", model, rows, results)
+    run_example("ray_batches.py", model, rows, results, "--workers", "1")
     assert_close(dict(np.load(results)), run_onnxruntime(model, {"x": x}))

@@ -41,7 +41,10 @@ def work(log, numbers):
             if log is None:
                 raise
             record |= {"outcome": "fault", "fault": f"{type(error).__name__} in {place_of(error)}"}
-        append(log, record)
+        if log is None:
+            print(record)
+        else:
+            append(log, record)
 
 
 def place_of(error):
@@ -52,7 +55,7 @@ def place_of(error):
 
 
 def append(log, record):
-    with open(log or "/dev/stdout", "a") as file:
+    with open(log, "a") as file:
         print(json.dumps(record), file=file)
 
 

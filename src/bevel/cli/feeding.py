@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from bevel.cli.options import parse_inputs, parse_shapes
+from bevel.cli.options import named_shapes, parse_inputs
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, Model
 from bevel.tools.feeds import load_array, load_feeds, make_feeds
@@ -30,9 +30,7 @@ def gather_feeds(
 def complete_feeds(
     model: Model, shapes: list[str] | None, given: Mapping[str, Array], seed: int
 ) -> dict[str, Any]:
-    wanted = parse_shapes(shapes)
-    if "" in wanted:
-        wanted[_only_input(required(model), "--shape")] = wanted.pop("")
+    wanted = named_shapes(shapes, model.graph)
     for name, shape in wanted.items():
         if name in given and np.shape(given[name]) != shape:
             raise BevelError(
@@ -55,10 +53,3 @@ def read_inputs(files: Iterable[tuple[str, Path]], names: Sequence[str]) -> dict
 
 def required(model: Model) -> list[str]:
     return [value.name for value in model.graph.inputs if value.data is None]
-
-
-def _only_input(names: Sequence[str], option: str) -> str:
-    if len(names) != 1:
-        listed = ", ".join(map(quoted, names)) or "none"
-        raise typer.BadParameter(f"give NAME= first; the inputs are {listed}", param_hint=option)
-    return names[0]

@@ -21,7 +21,7 @@ from bevel.cli.options import (
 )
 from bevel.errors import printable
 from bevel.tools.diff import usual_tolerance
-from bevel.tools.reduce import Check, command_fails, disagrees, reduce, save_part
+from bevel.tools.reduce import Check, command_fails, disagrees, reduce
 
 BaselineOption = Annotated[
     str | None,
@@ -42,7 +42,9 @@ MatchOption = Annotated[
 ]
 TimeoutOption = Annotated[
     float,
-    typer.Option("--timeout", min=0, max=1e6, metavar="SECONDS", help="For one run of the command."),
+    typer.Option(
+        "--timeout", min=0, max=1e6, metavar="SECONDS", help="For one run of the command."
+    ),
 ]
 
 
@@ -69,14 +71,18 @@ def command(
         baseline, model, backends=backends, against=against, precision=precision, threads=threads
     )
     if check is None:
-        check = disagrees(tested, usual_tolerance(right, tested) if tolerance is None else tolerance)
+        check = disagrees(
+            tested, usual_tolerance(right, tested) if tolerance is None else tolerance
+        )
     feeds = gather_feeds(right.model, shape, input, seed)
     part, failure = reduce(right, tested, feeds, check, _show_progress)
-    files = save_part(part, out)
+    files = part.save(out)
     count = len(part.model.graph)
     if json:
         nodes = [origin._asdict() for origin in part.nodes]
-        print_json({"files": files, "node_count": count, "nodes": nodes, "failure": failure.description})
+        print_json(
+            {"files": files, "node_count": count, "nodes": nodes, "failure": failure.description}
+        )
         return
     written = printable(", ".join(map(str, files.values())))
     print(f"wrote {written}: {count:,} node{'s' * (count != 1)}")

@@ -24,6 +24,7 @@ from bevel.cli.options import (
     print_json,
     print_table,
 )
+from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import quoted
 from bevel.formats import load, locate
 from bevel.runtime.session import Session
@@ -50,6 +51,7 @@ def command(
     seed: SeedOption = 0,
     threads: ThreadsOption = None,
     backends: BackendsOption = None,
+    pins: PinOption = None,
     precision: PrecisionOption = "float32",
     as_json: JsonOption = False,
 ) -> None:
@@ -61,7 +63,11 @@ def command(
     files = parse_inputs(inputs)
     folder = _take_folder_of_feeds(files, save, shapes)
     session = Session(
-        model, threads=threads, backends=parse_backends(backends), precision=precision
+        model,
+        threads=threads,
+        backends=parse_backends(backends),
+        precision=precision,
+        pins=parse_pins(pins),
     )
     names = [port.name for port in session.inputs if not port.has_default]
     given = read_inputs(files, names)
@@ -76,7 +82,7 @@ def command(
         return session.run(given | feeds, outputs=outputs)
 
     read = [locate(model), *load(model).meta.get("external_files", ()), *(p for _, p in files)]
-    choices = (bevel.__version__, [name for name, _ in files], outputs, backends, precision)
+    choices = (bevel.__version__, [name for name, _ in files], outputs, backends, pins, precision)
     sources = feed_sources(folder)
     outcomes = batch.run_all(sources, save, run, batch.digest(read, repr(choices)), resume)
     _report_batch(outcomes, len(sources), as_json)

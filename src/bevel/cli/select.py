@@ -1,7 +1,7 @@
 """`bevel select`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -70,20 +70,23 @@ def command(
     whole = load(model)
     choice = choose(whole.graph, *request)
     part = as_model(whole, choice)
-    files = {"model": out}
     if save_inputs:
         from bevel.cli.feeding import gather_feeds
-        from bevel.tools.feeds import save_arrays
-        from bevel.tools.recording import record_boundary
+        from bevel.tools.recording import record_boundary, save_with_arrays
 
-        feeds = gather_feeds(whole, shape, input)
-        options: dict[str, Any] = {"threads": threads, "backends": parse_backends(backends)}
-        recorded = record_boundary(whole, choice.graph, part.graph, feeds, **options)
-    part.save(out)
-    if save_inputs:
-        for side, arrays in zip(("inputs", "outputs"), recorded, strict=True):
-            files[side] = out.expanduser().with_suffix(f".{side}.npz")
-            save_arrays(files[side], arrays)
+        recorded = record_boundary(
+            whole,
+            choice.graph,
+            part.graph,
+            lambda probed: gather_feeds(probed, shape, input),
+            steer=not input,
+            threads=threads,
+            backends=parse_backends(backends),
+        )
+        files = save_with_arrays(part, out, *recorded)
+    else:
+        part.save(out)
+        files = {"model": out}
     _report(part.graph, len(choice.nodes), files, json)
 
 

@@ -303,6 +303,10 @@ class Graph:
         value = self._values[name] = Value(self, name, type or TensorType())
         return value
 
+    def remove_value(self, value: Value) -> None:
+        """Forgets a value that no node makes or reads any more."""
+        del self._values[value.name]
+
     def mark_input(self, value: Value, binding_id: int | None = None) -> None:
         self.input_ids.append(_free_id(self.input_ids, binding_id, "input"))
         self.inputs.append(value)

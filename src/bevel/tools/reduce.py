@@ -17,7 +17,7 @@ from bevel.graph import Model, Node, Origin, merged_origins, present
 from bevel.passes.select import Choice, as_model
 from bevel.passes.selection import constant_values
 from bevel.tools.agreement import relative_error
-from bevel.tools.feeds import save_arrays
+from bevel.tools.recording import save_with_arrays
 from bevel.tools.tracing import Arrays, Pairing, Subject, layer_of, real_numbers
 
 T = TypeVar("T")
@@ -31,6 +31,9 @@ class Part:
     nodes: tuple[Origin, ...]
     inputs: Arrays
     expected: Arrays
+
+    def save(self, path: Path) -> dict[str, Path]:
+        return save_with_arrays(self.model, path, self.inputs, self.expected)
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,9 @@ class _Cutter:
         ordered = [node for node in graph if node in nodes]
         model = as_model(self._model, Choice(graph, ordered, [], leaving))
         inputs = {
-            name: pairing.feeds[name] if name in pairing.feeds else pairing.as_input(graph.values[name])
+            name: pairing.feeds[name]
+            if name in pairing.feeds
+            else pairing.as_input(graph.values[name])
             for name in (value.name for value in model.graph.inputs)
             if name in pairing.feeds or graph.values[name] in self._edges
         }
@@ -170,8 +175,10 @@ def command_fails(words: Sequence[str], pattern: re.Pattern[str] | None, seconds
 
     def check(part: Part) -> Failure | None:
         with tempfile.TemporaryDirectory(prefix="bevel-reduce-") as folder:
-            files = save_part(part, Path(folder) / f"part.{part.model.format}")
-            filled = [re.sub(r"\{(model|inputs|outputs)\}", lambda m: str(files[m[1]]), w) for w in words]
+            files = part.save(Path(folder) / f"part.{part.model.format}")
+            filled = [
+                re.sub(r"\{(model|inputs|outputs)\}", lambda m: str(files[m[1]]), w) for w in words
+            ]
             try:
                 done = subprocess.run(
                     filled,
@@ -191,13 +198,3 @@ def command_fails(words: Sequence[str], pattern: re.Pattern[str] | None, seconds
         return Failure(status, f"the command exits with status {status}") if status else None
 
     return check
-
-
-def save_part(part: Part, path: Path) -> dict[str, Path]:
-    """For part.onnx, the arrays go in part.inputs.npz and part.outputs.npz."""
-    part.model.save(path)
-    files = {"model": path}
-    for side, arrays in (("inputs", part.inputs), ("outputs", part.expected)):
-        files[side] = path.expanduser().with_suffix(f".{side}.npz")
-        save_arrays(files[side], arrays)
-    return files

@@ -146,13 +146,11 @@ class InferenceSession:
 
     def end_profiling(self) -> str:
         """Times the kernels on the latest feeds, and gives the path of the trace."""
-        from bevel.tools.profiling import write_trace
-
         feeds, self._profiled_feeds = self._profiled_feeds, None
         if feeds is None:
             return ""
         path = f"{self._options.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
-        write_trace(self._session.profile(feeds), path)
+        self._session.profile(feeds).write_trace(path)
         return path
 
     @cached_property

@@ -47,6 +47,7 @@ def read_model(
     model.meta["external_files"] = tuple(folder.paths)
     model.graph.meta["functions"] = functions = {}
     for function in map(deepcopy, proto.functions):
+        _check_names(function)
         _inline_external_data(function.node, folder)
         functions[qualified(function.domain, function.name), function.overload] = function
     return model
@@ -303,6 +304,15 @@ def _text(text: str | bytes) -> str:
     if isinstance(text, bytes):
         raise BevelError(f"the name {text!r} is not UTF-8")
     return text
+
+
+def _check_names(message: Any) -> None:
+    for field, value in message.ListFields():
+        for item in value if field.is_repeated else [value]:
+            if field.message_type:
+                _check_names(item)
+            elif field.type == field.TYPE_STRING and field.name != "doc_string":
+                _text(item)
 
 
 def _domain(domain: str) -> str:
