@@ -3,14 +3,16 @@
 import numpy as np
 
 from bevel.dims import Dim, Facts, ceil_div
-from bevel.graph import DType, Node, TensorType, Value, present
+from bevel.graph import Array, DType, Node, TensorType, Value, present
 from bevel.ops import protos
 from bevel.ops.checks import axis_of, check, check_shape, check_single, common_dtype, replaced
 from bevel.ops.linear import product_shape
-from bevel.ops.registry import rule
+from bevel.ops.registry import meaning, rule
 from bevel.ops.window import convolved_shape
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
+# This many products of two bytes, less their zero points, fit a 32-bit sum.
+MOST_BYTE_PRODUCTS = (2**31 - 1) // 255**2
 
 
 def scale_axis(node: Node) -> int | None:
@@ -124,3 +126,25 @@ def quantized_conv(*operands: Value, node: Node) -> TensorType:
     sums = conv_integer(x, w, x_zero, w_zero, node=node)
     _check_channels(w.shape[0], w_scale, *bias)
     return sums.with_dtype(y_zero.dtype)
+
+
+@rule("bevel.Lookup")
+def look_up(x: Value, table: Value) -> TensorType:
+    return x.type.with_dtype(table.dtype)
+
+
+@meaning("bevel.Lookup")
+def look_up_meaning(x: Array, table: Array) -> Array:
+    """`table` has an entry for each pattern of a byte's bits."""
+    return np.asarray(table[x.view(np.uint8)])
+
+
+@rule("bevel.ChannelSums")
+def channel_sums(x: Value) -> TensorType:
+    return TensorType(_INT32, (*x.shape[:2], *[1] * (x.rank - 2)))
+
+
+@meaning("bevel.ChannelSums")
+def channel_sums_meaning(x: Array) -> Array:
+    sums: Array = x.sum(tuple(range(2, x.ndim)), _INT32, keepdims=True)
+    return sums

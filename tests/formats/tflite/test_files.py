@@ -90,6 +90,22 @@ def test_a_trip_through_circle_loses_nothing(name, real_model, tmp_path):
     assert len({tuple((n, z.read(n)) for n in z.namelist()) for z in files}) == 1
 
 
+def test_onert_runs_a_circle_file(real_model, needs, tmp_path):
+    needs("onert")
+    from onert import infer
+
+    model, path = bevel.load(real_model("face")), tmp_path / "face.circle"
+    for node in list(model.graph):  # onert has no float16.
+        if node.op_type == "DEQUANTIZE":
+            weights = model.graph.add_constant(node.inputs[0].data.astype(np.float32))
+            model.graph.replace_uses(node.output, weights)
+    model.graph.drop_dead()
+    model.save(path)
+    feeds = random_feeds(data := to_bytes(model))
+    outputs = infer.session(str(path)).infer(list(feeds.values()))
+    assert_close(outputs, list(run_litert(data, feeds).values()))
+
+
 def test_signatures_metadata_and_custom_operators_survive():
     options = np.arange(7, dtype=np.uint8)
     graph = one_operator("tflite.custom.Mine", [floats(None, 2)], floats(2), custom_options=options)

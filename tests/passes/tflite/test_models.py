@@ -18,6 +18,7 @@ from tests.support.tflite import (
     random_array,
     random_feeds,
     run_litert,
+    steps_apart,
     to_bytes,
     weights,
 )
@@ -60,7 +61,9 @@ def test_if_takes_one_branch_whole_or_cut_out(condition):
 def test_while_tests_before_each_trip_and_lets_state_grow(trips):
     condition, body = Graph("cond", {}), Graph("body", {})
     count, _ = operand(condition, COUNT), operand(condition, ROWS)
-    condition.set_outputs(add_operator(condition, "GREATER", [count, np.int32(0)], [Spec((), bool)]))
+    condition.set_outputs(
+        add_operator(condition, "GREATER", [count, np.int32(0)], [Spec((), bool)])
+    )
     count, rows = operand(body, COUNT), operand(body, ROWS)
     fewer = add_operator(body, "SUB", [count, np.int32(1)], [COUNT])
     body.set_outputs(fewer + add_operator(body, "CONCATENATION", [rows, weights(1, 3)], [ROWS]))
@@ -99,25 +102,78 @@ def test_circle_normalizations_follow_their_definitions():
         assert_close(*run(to_bytes(graph, "circle"), {"x0": x}).values(), expected)
 
 
-def test_int8_weights_under_float_inputs_run_dequantized():
-    stored = weights(5, 8, dtype=np.int8, scale=np.linspace(0.1, 0.2, 5), axis=0)
-    data = to_bytes(one_operator("FULLY_CONNECTED", [floats(3, 8), stored], floats(3, 5)))
+@pytest.mark.parametrize("scale", [0.1, np.linspace(0.1, 0.2, 5)], ids=["tensor", "channel"])
+def test_a_dynamic_range_layer_quantizes_each_row_as_litert_does(scale):
+    stored = weights(5, 8, dtype=np.int8, scale=scale, axis=0 if np.ndim(scale) else None)
+    inputs, options = [floats(None, 8), stored, weights(5)], {"asymmetric_quantize_inputs": True}
+    data = to_bytes(one_operator("FULLY_CONNECTED", inputs, floats(None, 5), **options))
+    feeds = {"x0": random_array((4, 8), np.float32) * np.float32([[1], [0], [5], [0.1]])}
+    assert_close(run(data, feeds), run_litert(data, feeds), tolerance=1e-5)
+
+
+def test_a_convolution_with_int8_weights_and_float_inputs_runs_in_floats():
+    stored = weights(5, 1, 1, 8, dtype=np.int8, scale=np.linspace(0.1, 0.2, 5), axis=0)
+    inputs, options = [floats(1, 2, 3, 8), stored], {"stride_h": 1, "stride_w": 1}
+    data = to_bytes(one_operator("CONV_2D", inputs, floats(1, 2, 3, 5), **options))
     feeds = random_feeds(data)
-    expected = feeds["x0"] @ (stored.data.T * np.float32(stored.scale))
+    expected = feeds["x0"] @ (stored.data[:, 0, 0].T * np.float32(stored.scale))
     assert_close(*run(data, feeds).values(), expected)
+
+
+def int8_network():
+    """A convolution, an inverted residual block with a hard swish, and a classifier."""
+    graph, image = Graph("main", {}), (None, 6, 5)
+
+    def add(op, inputs, shape, scale=0.05, zero_point=-9, **options):
+        output = Spec(shape, np.int8, scale, zero_point)
+        return add_operator(graph, op, inputs, [output], **options)[0]
+
+    def layer(op, x, shape, filters, axis=0, **options):
+        scales = np.linspace(0.5, 1, shape[-1]) / 70 / np.sqrt(np.prod(filters) / shape[-1])
+        w = weights(*filters, dtype=np.int8, scale=scales, axis=axis, seed=len(graph))
+        steps = np.arange(shape[-1], dtype=np.int32) * 50
+        bias = Spec(steps.shape, np.int32, 0.05 * scales, 0, 0, steps)
+        return add(op, [x, w, bias], shape, **options)
+
+    one, two = ({"stride_h": n, "stride_w": n} for n in (1, 2))
+    x = Spec((None, 12, 10, 3), np.int8, 0.05, 3)
+    x = layer("CONV_2D", x, (*image, 8), (8, 3, 3, 3), **two)
+    y = layer("CONV_2D", x, (*image, 24), (24, 1, 1, 8), fused_activation_function="RELU6", **one)
+    y = layer("DEPTHWISE_CONV_2D", y, (*image, 24), (1, 3, 3, 24), axis=3, **one)
+    y = layer("CONV_2D", add("HARD_SWISH", [y], (*image, 24)), (*image, 8), (8, 1, 1, 24), **one)
+    y = add("MEAN", [add("ADD", [x, y], (*image, 8)), ints(1, 2)], (None, 8))
+    y = layer("FULLY_CONNECTED", y, (None, 4), (4, 8))
+    graph.add_output(add("SOFTMAX", [y], (None, 4), 1 / 256, -128, beta=1.0))
+    return to_bytes(graph)
+
+
+def test_an_int8_network_as_circle_is_as_close_to_the_reference_as_xnnpack():
+    data = int8_network()
+    session = bevel.Session(to_bytes(bevel.load(data), "circle"), backends=["cpu"])
+    for batch in (1, 5):
+        feeds = random_feeds(data, batch)
+        (exact,), (peer,) = (run_litert(data, feeds, reference=r).values() for r in (True, False))
+        assert len(np.unique(exact)) > 2
+        assert steps_apart(*session.run(feeds).values(), exact) <= steps_apart(peer, exact) + 2
 
 
 def reshaping(target):
     def usual_size(model):
         model.subgraphs[0].tensors[0].shape = [1, 4, 6]
 
-    graph = one_operator("RESHAPE", [floats(None, None, 6), ints(*target)], Spec((None,) * len(target)))
+    graph = one_operator(
+        "RESHAPE", [floats(None, None, 6), ints(*target)], Spec((None,) * len(target))
+    )
     return edited(to_bytes(graph), usual_size)
 
 
 @pytest.mark.parametrize(
     ("target", "fitting", "garbled"),
-    [((1, -1, 3), (1, 7, 6), (2, 4, 6)), ((-1, 24), (5, 4, 6), (1, 8, 6))],
+    [
+        ((1, -1, 3), (1, 7, 6), (2, 4, 6)),
+        ((-1, 24), (5, 4, 6), (1, 8, 6)),
+        ((1, 24), (1, 4, 6), (2, 2, 6)),
+    ],
 )
 def test_a_resize_that_a_fixed_reshape_would_garble_is_an_error(target, fitting, garbled):
     session = bevel.Session(reshaping(target))
@@ -132,7 +188,9 @@ def test_every_unsupported_operator_is_listed_at_once():
     for op in ("tflite.custom.Mine", "RELU", "SVDF", "SVDF", "UNIQUE"):
         (x,) = add_operator(graph, op, [x], [floats(4)])
     graph.add_output(x)
-    with pytest.raises(BevelError, match=r"(?s)custom operator Mine.*SVDF.*1 more.*UNIQUE") as error:
+    with pytest.raises(
+        BevelError, match=r"(?s)custom operator Mine.*SVDF.*1 more.*UNIQUE"
+    ) as error:
         bevel.Session(to_bytes(graph))
     assert "RELU" not in str(error.value)
 

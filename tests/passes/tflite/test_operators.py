@@ -78,9 +78,20 @@ FLOAT_CASES = [
     case("CONV_2D", [IMAGE, weights(6, 3, 3, 2), weights(6)], RANK4, **window(3)),
     case("DEPTHWISE_CONV_2D", [IMAGE, weights(1, 3, 3, 4), weights(4)], RANK4, **window(2)),
     case("DEPTHWISE_CONV_2D", [IMAGE, weights(1, 2, 3, 8)], RANK4, **window(1, **DILATED)),
-    case("CONV_3D", [floats(1, 4, 5, 6, 2), weights(2, 3, 1, 2, 3)], any_size(5), stride_d=1, **window(2)),
+    case(
+        "CONV_3D",
+        [floats(1, 4, 5, 6, 2), weights(2, 3, 1, 2, 3)],
+        any_size(5),
+        stride_d=1,
+        **window(2),
+    ),
     *(
-        case("TRANSPOSE_CONV", [ints(2, *size, 3), weights(3, k, k, 4), IMAGE, weights(3)], RANK4, **w)
+        case(
+            "TRANSPOSE_CONV",
+            [ints(2, *size, 3), weights(3, k, k, 4), IMAGE, weights(3)],
+            RANK4,
+            **w,
+        )
         for size, k, w in [
             ((14, 12), 3, window(2, **RELU6)),
             ((13, 11), 4, window(2)),
@@ -142,7 +153,7 @@ FLOAT_CASES = [
     *(case("MIRROR_PAD", [X, PADS], mode=mode) for mode in ("REFLECT", "SYMMETRIC")),
     case("REVERSE_V2", [X, ints(1)]),
     case("TILE", [X, ints(2, 1, 3)]),
-    case("BROADCAST_TO", [floats(3, 1), ints(2, 3, 4)]),
+    case("BROADCAST_TO", [floats(3, 1), ints(2, 3, 4)], version=2),
     case("BROADCAST_ARGS", [ints(3, 1), ints(2, 1, 4)], any_size(1, np.int32)),
     case("FILL", [ints(2, 3), floats()], any_size(2)),
     case("RANGE", [axis(9), axis(1), axis(-3)], any_size(1, np.int32)),
@@ -153,7 +164,13 @@ FLOAT_CASES = [
             ((0, 2, -3), (9, 0, 4), (1, -1, 2), 3, {}),
             ((1, 1, 1), (1, 1, 1), (1, -1, -2), 3, {"begin_mask": 3, "end_mask": 6}),
             ((-1, 1), (0, 2), (1, 1), 1, {"shrink_axis_mask": 3}),
-            ((0, 0, 1), (0, 0, 2), (1, 1, 1), 3, {"ellipsis_mask": 1, "new_axis_mask": 2, "shrink_axis_mask": 4}),
+            (
+                (0, 0, 1),
+                (0, 0, 2),
+                (1, 1, 1),
+                3,
+                {"ellipsis_mask": 1, "new_axis_mask": 2, "shrink_axis_mask": 4},
+            ),
             ((1, 1, 1), (1, 2, 2), (1, 1, 1), 3, {"offset": True}),
         ]
     ),
@@ -173,7 +190,9 @@ FLOAT_CASES = [
 def test_an_operator_computes_natively_what_litert_does(op, inputs, outputs, options):
     data = to_bytes(one_operator(op, inputs, outputs, **options))
     feeds = random_feeds(data)
-    actual = bevel.Session(data, threads=1, backends=["cpu"]).run(feeds)
+    # The size of WHERE's result depends on the data.
+    backends = ["cpu", "reference"] if op == "WHERE" else ["cpu"]
+    actual = bevel.Session(data, threads=1, backends=backends).run(feeds)
     assert_close(actual, run_litert(data, feeds), tolerance=1e-5)
 
 
@@ -202,8 +221,18 @@ def quantized_cases(dtype):
         case("CONV_2D", [x, *filters(19, 3, 3, 5, axis=0)], result(4), **window(2, **RELU6)),
         case("CONV_2D", [x, *filters(8, 1, 1, 5, axis=0)], result(4), **window(1)),
         case("DEPTHWISE_CONV_2D", [x, *filters(1, 3, 3, 5, axis=3)], result(4), **window(2)),
-        case("DEPTHWISE_CONV_2D", [x, *filters(1, 2, 3, 10, axis=3)], result(4), **window(1, **DILATED)),
-        case("TRANSPOSE_CONV", [ints(2, 14, 12, 3), filters(3, 3, 3, 5, axis=0)[0], x], result(4), **window(2)),
+        case(
+            "DEPTHWISE_CONV_2D",
+            [x, *filters(1, 2, 3, 10, axis=3)],
+            result(4),
+            **window(1, **DILATED),
+        ),
+        case(
+            "TRANSPOSE_CONV",
+            [ints(2, 14, 12, 3), filters(3, 3, 3, 5, axis=0)[0], x],
+            result(4),
+            **window(2),
+        ),
         case("FULLY_CONNECTED", [x, *filters(9, 30, axis=0)], result(2), **RELU6),
         *(case(op, [x, other], result(4), **RELU6) for op in ("ADD", "SUB", "MUL")),
         *(case(op, [x], same, **pool(3, 2, **RELU6)) for op in ("MAX_POOL_2D", "AVERAGE_POOL_2D")),

@@ -25,10 +25,12 @@ def round_trip(match: Match) -> Value | None:
     return match[X] if parameters and parameters == fixed_parameters(match.producer(REAL)) else None
 
 
-@rewrite(Op([*RESHAPES, "Slice", "Gather", "Pad"], REAL))
+@rewrite(Op([*RESHAPES, "Slice", "Gather", "Pad", "MaxPool"], REAL))
 def past_movement(match: Match) -> Value | None:
     node, dequantize, x = match.node, match.producer(REAL), match[X]
     if scale_axis(dequantize) is not None or (x.constant is not None and node.op != "Gather"):
+        return None
+    if node.op == "MaxPool" and (len(node.outputs) > 1 or not fixed_parameters(dequantize)):
         return None
     operands = list(node.inputs[1:])
     if node.op == "Pad":

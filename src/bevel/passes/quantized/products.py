@@ -4,15 +4,13 @@ import numpy as np
 
 from bevel.dims import product
 from bevel.graph import Node, Value, present
-from bevel.ops.quantized import converts_bytes, scale_axis
+from bevel.ops.quantized import MOST_BYTE_PRODUCTS, converts_bytes, scale_axis
 from bevel.passes.quantized.scaling import FACTOR, SCALED_SUMS, SUMS, along, arithmetic
 from bevel.passes.rewrite import Constant, Match, Op, Pattern, rewrite, scalar
 from bevel.passes.rewrite.padding import pads_with
 
 X, W, BIAS = Pattern(), Constant(), Constant()
 REAL_X, REAL_W = Op("DequantizeLinear", X), Op("DequantizeLinear", W)
-
-_LARGEST_SUM, _LARGEST_PRODUCT = 2**31 - 1, 255**2
 
 
 def _is_bytes(dequantize: Node, channel_axis: int | None) -> bool:
@@ -25,7 +23,7 @@ def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) 
     zero_point = weights.input(2)
     if not (_is_bytes(inputs, None) and _is_bytes(weights, weight_axis)):
         return None
-    if not 0 < w.size * _LARGEST_PRODUCT <= _LARGEST_SUM * w.shape[weight_axis]:
+    if not 0 < w.size <= MOST_BYTE_PRODUCTS * w.shape[weight_axis]:
         return None
     if zero_point is not None and zero_point.constant is None:
         return None
@@ -77,7 +75,7 @@ def integer_bias(match: Match) -> Value | None:
         return None
     w = present(sums.producer.inputs)[1]
     terms = w.shape[0] if sums.producer.op == "MatMulInteger" else product(w.shape[1:])
-    room = _LARGEST_SUM - match.graph.facts.concrete(terms) * _LARGEST_PRODUCT
+    room = (MOST_BYTE_PRODUCTS - match.graph.facts.concrete(terms)) * 255**2
     with np.errstate(all="ignore"):
         steps = np.rint(bias.astype(np.float64) / factor)
         is_exact = np.allclose(steps * factor, bias, rtol=2**-22, atol=0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bevel.errors import BevelError
 from bevel.graph import Node, Quantization, Value
+from bevel.ops.quantized import MOST_BYTE_PRODUCTS
 from bevel.passes.tflite.builder import Builder, lowers
 from bevel.passes.tflite.movement import checked_reshape
 
@@ -52,7 +53,7 @@ def fully_connected(
         rows = checked_reshape(b, x, [-1, depth])
     if x in b.quantizations:
         b.quantizations[rows] = b.quantizations[x]
-    y = b.add("MatMul", b.real(rows), b.real(b.transposed(weights, (1, 0))))
+    y = _product(b, rows, b.transposed(weights, (1, 0)))
     return b.result(y if bias is None else b.add("Add", y, bias))
 
 
@@ -61,10 +62,34 @@ def batch_matmul(
     b: Builder, x: Value, y: Value, *, adj_x: bool = False, adj_y: bool = False
 ) -> Value:
     def factor(v: Value, is_adjoint: bool) -> Value:
-        perm = (*range(v.rank - 2), v.rank - 1, v.rank - 2)
-        return b.real(b.transposed(v, perm) if is_adjoint else v)
+        return b.transposed(v, (*range(v.rank - 2), v.rank - 1, v.rank - 2)) if is_adjoint else v
 
-    return b.result(b.add("MatMul", factor(x, adj_x), factor(y, adj_y)))
+    return b.result(_product(b, factor(x, adj_x), factor(y, adj_y)))
+
+
+def _product(b: Builder, x: Value, y: Value) -> Value:
+    """Floats times int8 weights are LiteRT's dynamic range: each row is quantized as it comes."""
+    quantization, weights = b.quantizations.get(y), y.data
+    if not (
+        quantization
+        and weights is not None
+        and (x.dtype, y.dtype, y.rank) == (np.float32, np.int8, 2)
+        and x.rank >= 2
+        and 0 < len(weights) <= MOST_BYTE_PRODUCTS
+        and quantization.axis != 0
+        and not any(quantization.zero_points)
+    ):
+        return b.add("MatMul", b.real(x), b.real(y))
+    zero, one, top = np.float32(0), np.float32(1), np.float32(255)
+    low = b.add("Min", b.add("ReduceMin", x, [-1]), zero)
+    width = b.add("Sub", b.add("Max", b.add("ReduceMax", x, [-1]), zero), low)
+    scale = b.add("Where", b.add("Equal", width, zero), one, b.add("Div", width, top))
+    zero_point = b.add("Round", b.add("Div", b.add("Neg", low), scale))
+    steps = b.add("Add", b.add("Round", b.add("Div", x, scale)), zero_point)
+    sums = b.add("MatMulInteger", b.cast(b.add("Clip", steps, zero, top), np.uint8), y)
+    excess = b.add("Mul", b.cast(zero_point, np.int32), weights.sum(axis=0, dtype=np.int32))
+    scales = b.add("Mul", scale, np.array(quantization.scales, np.float32))
+    return b.add("Mul", b.cast(b.add("Sub", sums, excess), np.float32), scales)
 
 
 @lowers(*_REDUCTIONS, on_reals=True)

@@ -35,22 +35,27 @@ def reshape(
 
 
 def checked_reshape(b: Builder, x: Value, target: list[int]) -> Value:
-    """A fixed shape with a -1 fits many inputs, and mixes up the elements of most of them.
+    """A fixed shape fits many inputs, and mixes up the elements of most of them.
 
-    So the input's axes that the fixed sizes stood for must keep their size. A first Reshape, which
-    copies the other axes, fails unless they do.
+    So the input's axes that the fixed sizes stood for must keep their size. For each, a Reshape
+    that copies the other axes fails unless it does.
     """
-    usual, checked = b.usual_shape(x), x
-    if target.count(-1) == 1 and 0 not in (*target, *usual) and len(usual) == x.rank:
+    usual = b.usual_shape(x)
+    if 0 in (*target, *usual) or len(usual) != x.rank:
+        return b.add("Reshape", x, target, allowzero=int(0 in target))
+    held: list[int] = []
+    if target.count(-1) == 1:
         free_size = math.prod(usual) // -math.prod(target)
-        has_fixed_batch = x.rank > 1 and usual[0] == target[0] and free_size > 1
-        if has_fixed_batch and not isinstance(x.shape[0], int):
-            checked = b.add("Reshape", checked, [target[0], *[0] * (x.rank - 1)])
         row = math.prod(target[target.index(-1) + 1 :])
         start = next((a for a in range(x.rank, 0, -1) if math.prod(usual[a:]) == row), x.rank)
-        if not all(isinstance(dim, int) for dim in x.shape[start:]):
-            checked = b.add("Reshape", checked, [*[0] * start, row])
-    return b.add("Reshape", checked, target, allowzero=int(0 in target))
+        has_fixed_batch = x.rank > 1 and usual[0] == target[0] and free_size > 1
+        held = [*[0] * has_fixed_batch, *range(start, x.rank)]
+    elif math.prod(usual) == math.prod(target):
+        held = list(range(x.rank))
+    for axis in [axis for axis in held if not isinstance(x.shape[axis], int)]:
+        sizes = b.add("Where", np.arange(x.rank) == axis, usual[axis], b.add("Shape", x))
+        x = b.add("Reshape", x, sizes, allowzero=1)
+    return b.add("Reshape", x, target)
 
 
 @lowers("SQUEEZE")

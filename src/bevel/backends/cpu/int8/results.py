@@ -47,7 +47,7 @@ class Results(NamedTuple):
         formula, bias = _without_bias(formula, operands)
         tensor = s.allocate((epilogue or node).output.dtype, shape)
         bias = np.broadcast_to(bias, shape[-1:])
-        return Results(tensor, tuple(operands), Recipe.of(formula, len(operands)), bias)
+        return Results(tensor, tuple(operands), Recipe.of(formula), bias)
 
     @property
     def channels(self) -> int:
