@@ -12,6 +12,8 @@ from bevel.errors import BevelError, quoted
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yields a file that takes the place of `path` once the block has ended without an error."""
+    if "\0" in os.fspath(path):
+        raise BevelError(f"cannot write {quoted(path)}: no file can have that name")
     target = Path(os.path.realpath(path))
     draft = target.parent / f".bevel-{os.urandom(8).hex()}.part"
     try:

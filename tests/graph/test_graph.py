@@ -80,6 +80,14 @@ def test_an_edit_that_changes_types_is_saved_with_the_new_ones(tmp_path):
     assert_close(run_onnxruntime(tmp_path / "m.onnx", {"x": X}), {"y": -abs(X).astype("f8")})
 
 
+def test_erasing_a_cast_from_a_loaded_model_changes_the_saved_output(tmp_path):
+    text = "g (float[2,4] x) => (double[2,4] y) { a = Abs(x) t = Cast<to = 11>(a) y = Neg(t) }"
+    model = bevel.load(onnx_bytes(text))
+    model.graph.erase(model.graph.node("t"), bypass=True)
+    model.save(tmp_path / "m.onnx")
+    assert_close(run_onnxruntime(tmp_path / "m.onnx", {"x": X}), {"y": -abs(X)})
+
+
 @pytest.mark.parametrize(("op", "expected"), [("Abs", -X), ("Neg", abs(X))])
 def test_a_bypassed_node_passes_its_input_on(op, expected):
     graph = chain("Abs", "Neg")
@@ -230,6 +238,8 @@ def test_branches_capture_outer_values(taken):
     condition = graph.add_input("c", bool, [])
     node = graph.add("If", condition, then_branch=first, else_branch=second, outputs=["y"])
     graph.add_output(node.output)
+    graph.add_output(graph.add("Neg", x, outputs=[first.outputs[0].name]).output)
     graph.verify()
+    assert str(node.output.type) == "float32[batch, 4]"
     assert node.captures == [x, magnitude]
     assert_close(run(graph, x=X, c=np.array(taken))["y"], abs(X) + X * taken)

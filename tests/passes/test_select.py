@@ -27,7 +27,8 @@ BRANCHES = """g (float[N, 4] x, bool c, int64 n) => (float[N, 4] y) {
         else_branch = no () => (float[?, ?] q) {
             u = Neg(t)
             [again] q = Loop(n, , u) <body = trip (int64 i, bool go, float[N, 4] v)
-                => (bool on, float[N, 4] next) { on = Identity(go) z = MatMul(v, w) next = Add(z, t) }>
+                => (bool on, float[N, 4] next)
+                { on = Identity(go) z = MatMul(v, w) next = Add(z, t) }>
         }>
 }"""
 
@@ -120,6 +121,11 @@ def test_a_rank_that_depends_on_the_feed_is_left_open(caplog):
     assert "the rank of 't' is not known" in caplog.text
     for t in (X[:2], random_floats(2, 4, 3)):
         assert_close(run_onnxruntime(part, {"t": t})["y"], t.reshape(2, -1))
+
+
+def test_nodes_can_stand_for_their_names():
+    model = branches()
+    assert boundary(bevel.select(model, names=[model.graph.node(0)])) == "x -> t"
 
 
 def test_random_numbers_are_not_constants():

@@ -95,7 +95,7 @@ def _print_cuts(cuts: list[Report]) -> None:
     if not cuts:
         print("the model has too few nodes to split")
         return
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for cut in cuts:
         crossing = [(value["name"], value["type"]) for value in cut["values"]] or [("", "")]
         rows.append((cut["after"], len(cut["values"]), *crossing[0]))

@@ -1,5 +1,6 @@
 """Reading and writing model files. Importing this loads no parser."""
 
+import io
 import os
 from importlib import import_module
 from pathlib import Path
@@ -32,17 +33,18 @@ def load(source: Source) -> Model:
 
     The format is found from the content.
     """
+    content: bytes | Path
     if isinstance(source, bytes | bytearray | memoryview):
-        name, path = "", None
+        name, content = "", bytes(source)
     elif isinstance(source, str | os.PathLike):
-        name, path = os.fsdecode(source), locate(source)
+        name, content = os.fsdecode(source), locate(source)
     else:
         raise BevelError(f"a model is loaded from a path or bytes, not a {type(source).__name__}")
     try:
-        model = _read(source, name, path)
+        model = _read(content, name)
     except (BevelError, OSError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise BevelError(f"cannot load {quoted(name) if path else 'the model'}: {reason}") from None
+        raise BevelError(f"cannot load {quoted(name) if name else 'the model'}: {reason}") from None
     model.source = name
     model.graph.awaits_types = model.format == "onnx"
     return model
@@ -84,9 +86,16 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 @collector_paused()
-def _read(source: Source, name: str, path: Path | None) -> Model:
-    data = path.read_bytes() if path else bytes(source)  # type: ignore[arg-type]
-    form = detect(data[:HEAD_BYTES])
+def _read(content: bytes | Path, name: str) -> Model:
+    path = content if isinstance(content, Path) else None
+    with open(content, "rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        # What is no model is refused from its first bytes, however large it is.
+        head = file.read(HEAD_BYTES)
+        form = detect(head)
+        if file.seekable():
+            file.seek(0)
+            head = b""
+        data = head + file.read()
     if form in _FLATBUFFERS:
         model: Model = import_module("bevel.formats.tflite").read(data, name)
         return model

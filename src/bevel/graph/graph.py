@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, ClassVar
 
 from bevel.dims import Facts
@@ -17,6 +18,7 @@ from bevel.graph.order import node_ids, topological
 from bevel.graph.types import Quantization, TensorType, as_array, declared_type
 
 DEFAULT_OPSET = 23
+_MOST_TYPED_UNASKED = 10_000
 
 
 class Graph:
@@ -24,7 +26,8 @@ class Graph:
 
     An edit is checked before anything changes, so one that is refused leaves the graph as it was.
     No edit walks the graph: a cycle is found by the next iteration, and the types downstream of
-    an edit are brought up to date by `infer`. A loaded graph is typed once, by its first `add`.
+    an edit are brought up to date by `infer`. A loaded graph is typed once, by its first edit,
+    unless it is so large that this must wait for `infer`.
     """
 
     # Operators are a later layer. `bevel/__init__.py` connects these to their rules.
@@ -120,6 +123,7 @@ class Graph:
         self._output_counts[value] += 1
 
     def remove_input(self, value: Value) -> None:
+        self._check_owned([value])
         if value not in self.inputs:
             raise BevelError(f"{quoted(value.name)} is not an input of this graph")
         self._check_unread(value, "remove", "the input")
@@ -127,6 +131,7 @@ class Graph:
         del self.inputs[place], self.input_ids[place], self._values[value.name]
 
     def remove_output(self, value: Value) -> None:
+        self._check_owned([value])
         if not self.is_output(value):
             raise BevelError(f"{quoted(value.name)} is not an output of this graph")
         place = self.outputs.index(value)
@@ -166,8 +171,7 @@ class Graph:
             captures = list(dict.fromkeys(v for body in bodies for v in body._captured))
         given = [v for v in (*inputs, *captures) if isinstance(v, Value)]
         self._check_owned(given)
-        if self.awaits_types and not all(value.type.is_complete for value in given):
-            self._fill_in_types()
+        self._fill_in_types(given)
         if any(body is self for body in bodies):
             raise BevelError("a graph cannot be a body of its own node")
         for body in bodies:
@@ -190,7 +194,6 @@ class Graph:
         """Adds `op(value, *others)`, and makes all that read `value` read its result instead."""
         self._check_replaceable(value)
         node = self.add(op, value, *others, **options)
-        self.types_are_stale |= node.output.type != value.type
         self.replace_uses(value, node.output)
         return node
 
@@ -201,7 +204,7 @@ class Graph:
         if value is None:
             raise BevelError(f"{reader} has no input {port}")
         node = self.add(op, value, *others, **options)
-        self.types_are_stale |= node.output.type != value.type
+        self._note_swap(value, node.output)
         self.set_input(reader, port, node.output)
         return node
 
@@ -214,7 +217,6 @@ class Graph:
         if bypass and outputs:
             if (source := node.input(0)) is None:
                 raise BevelError(f"cannot bypass {node}: it has no input")
-            self.types_are_stale |= source.type != node.output.type
             self.replace_uses(node.output, source)
         self.set_inputs(node, ())
         for value in outputs:
@@ -230,6 +232,7 @@ class Graph:
         if old is new:
             return
         self._check_replaceable(old)
+        self._note_swap(old, new)
         for node, port in list(old.uses):
             if node is not new.producer:
                 self.set_input(node, port, new)
@@ -345,12 +348,19 @@ class Graph:
         self.output_ids = list(range(len(self.outputs)) if ids is None else ids)
         self._output_counts = Counter(self.outputs)
 
-    def _fill_in_types(self) -> None:
-        """A file types few of its values, and a new node can be checked only against types."""
-        for value, type in inferred_types(self).items():
-            if not value.type.is_complete:
-                value.type = type
-        self.awaits_types = False
+    def _fill_in_types(self, needed: Iterable[Value]) -> None:
+        """A file types few of its values, and an edit can be checked only against types."""
+        if not self.awaits_types or len(self) > _MOST_TYPED_UNASKED:
+            return
+        if not all(value.type.is_complete for value in needed):
+            for value, type in inferred_types(self).items():
+                if not value.type.is_complete:
+                    value.type = type
+            self.awaits_types = False
+
+    def _note_swap(self, old: Value, new: Value) -> None:
+        self._fill_in_types([old, new])
+        self.types_are_stale |= old.type != new.type or not old.type.is_complete
 
     def _operand(self, x: Any, beside: list[Value]) -> Value | None:
         if x is None or isinstance(x, Value):
@@ -398,7 +408,9 @@ class Graph:
     def _check_owned(self, values: Iterable[Value]) -> None:
         for value in values:
             if not isinstance(value, Value):
-                raise BevelError(f"{value!r} is not a value; a node's first is its `output`")
+                raise BevelError(
+                    f"{value!r} is not a value; use `graph.values[name]` or `node.output`"
+                )
             if self._values.get(value.name) is not value:
                 raise BevelError(f"value {quoted(value.name)} is not in this graph")
 
@@ -406,6 +418,8 @@ class Graph:
 def _free_id(taken: list[int], wanted: int | None, side: str) -> int:
     if wanted is None:
         return max(taken, default=-1) + 1
+    if not isinstance(wanted, Integral):
+        raise BevelError(f"a binding id is a whole number, not {wanted!r}")
     if wanted in taken:
         raise BevelError(f"the graph already has an {side} with binding id {wanted}")
     return wanted

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Graph, Node, Value, node_ids, present, scopes, walk
@@ -20,9 +20,15 @@ class NotFound(BevelError):
     """A name that this graph lacks, though one of its bodies may have it."""
 
 
+def one_or_many(items: Any) -> Iterable[Any]:
+    return items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
 def is_ids(item: object) -> bool:
     """Whether an item that may be either is written as ids, and not as a name."""
-    return not isinstance(item, str) or re.fullmatch(r"[\s,-]*[0-9][0-9\s,-]*", item) is not None
+    if isinstance(item, str):
+        return re.fullmatch(r"[\s,-]*[0-9][0-9\s,-]*", item) is not None
+    return not isinstance(item, Node | Value)
 
 
 def parse_ids(text: str, count: int) -> list[int]:
@@ -64,7 +70,7 @@ def find_nodes(graph: Graph, *, ids: Ids | None = None, names: Names | None = No
 def _by_ids(graph: Graph, ids: Ids) -> Iterator[Node]:
     nodes = {id: node for node, id in node_ids(graph).items()}
     count = max(nodes, default=-1) + 1
-    for item in ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]:
+    for item in one_or_many(ids):
         if isinstance(item, bool) or not isinstance(item, str | Integral):
             raise BevelError(f"{item!r} is not an id")
         matched = [nodes[id] for id in parse_ids(str(item), count) if id in nodes]
@@ -97,8 +103,9 @@ def find_values(graph: Graph, names: Names) -> list[Value]:
 def _split_names(names: Names, known: Container[str]) -> list[str]:
     """Splits at commas, except in a name that has one."""
     split = []
-    for item in [names] if isinstance(names, str) or not isinstance(names, Iterable) else names:
-        item = item.name if isinstance(item, Node | Value) else item
+    for item in one_or_many(names):
+        if isinstance(item, Node | Value):
+            item = next(_names_of(item), "") if isinstance(item, Node) else item.name
         if not isinstance(item, str):
             raise BevelError(f"{item!r} is not a name")
         pieces = item.split(",")
@@ -136,8 +143,7 @@ def find_body(graph: Graph, within: str | int | Iterable[str | int]) -> Graph:
 
     A body's own name will do too, or a path that starts at a nested node's name.
     """
-    is_path = isinstance(within, Iterable) and not isinstance(within, str)
-    path = "/".join(map(str, within)) if is_path else str(within).strip()  # type: ignore[arg-type]
+    path = "/".join(map(str, one_or_many(within))).strip()
     places = {body: scope for scope, body in scopes(graph) if scope}
     found = list(_follow(graph, path, by_id=True))
     found = found or [inner for body in places for inner in _follow(body, path, by_id=False)]

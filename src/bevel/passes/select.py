@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 from bevel.errors import BevelError, quoted
 from bevel.formats import Source, load
@@ -21,6 +22,7 @@ from bevel.passes.naming import (
     find_values,
     is_ids,
     listed,
+    one_or_many,
 )
 from bevel.passes.selection import cut
 
@@ -71,13 +73,10 @@ def choose(
     if all(x is None for x in (ids, names, exclude, inputs, outputs, within)):
         raise BevelError("nothing is selected: give ids, names, inputs, outputs, exclude or within")
     # Each is read again for every body that is tried.
-    names, exclude, inputs, outputs = (
-        list(x) if isinstance(x, Iterable) and not isinstance(x, str) else x  # type: ignore[misc]
-        for x in (names, exclude, inputs, outputs)
-    )
+    lists = [x if x is None else list(one_or_many(x)) for x in (names, exclude, inputs, outputs)]
 
     def choose_in(graph: Graph) -> Choice:
-        return _choose_in(graph, ids, names, exclude, inputs, outputs)
+        return _choose_in(graph, ids, *lists)
 
     graph = root if within is None else find_body(root, within)
     try:
@@ -148,10 +147,10 @@ def _in_bodies(
 def _choose_in(
     graph: Graph,
     ids: Ids | None,
-    names: Names | None,
-    exclude: Ids | None,
-    inputs: Names | None,
-    outputs: Names | None,
+    names: list[Any] | None,
+    exclude: list[Any] | None,
+    inputs: list[Any] | None,
+    outputs: list[Any] | None,
 ) -> Choice:
     everything = ids is None and names is None
     nodes = list(graph) if everything else find_nodes(graph, ids=ids, names=names)
@@ -161,11 +160,8 @@ def _choose_in(
         between = _between(graph, first, last)
         nodes = [node for node in nodes if node in between]
     if exclude is not None:
-        items = (
-            exclude if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
-        )
-        by_name = [str(item) for item in items if not is_ids(item)]
-        gone = set(find_nodes(graph, ids=filter(is_ids, items), names=by_name))
+        by_name = [item for item in exclude if not is_ids(item)]
+        gone = set(find_nodes(graph, ids=filter(is_ids, exclude), names=by_name))
         nodes = [node for node in nodes if node not in gone]
     if not nodes:
         raise BevelError("the selection is empty")

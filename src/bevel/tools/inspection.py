@@ -20,7 +20,7 @@ Report = dict[str, Any]
 
 
 def with_shapes(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
-    """A copy in which these inputs have these shapes, as do the dims that they share with others."""
+    """A copy in which these inputs have these shapes, as do the dims that others share."""
     twin = model.copy()
     inputs = {value.name: value for value in twin.graph.inputs}
     sizes: dict[str, int] = {}

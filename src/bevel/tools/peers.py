@@ -1,14 +1,18 @@
 """Other engines behind one interface, to be timed and compared with. Their telemetry is off."""
 
 import importlib
+import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bevel.errors import BevelError, printable, quoted
+from bevel.formats import load
+from bevel.formats.detect import HEAD_BYTES, detect
 
 Feeds: TypeAlias = Mapping[str, Any]
 
@@ -81,7 +85,7 @@ def _litert(
     """With XNNPACK, or with the reference kernels that define its integer arithmetic."""
     kernels = litert.OpResolverType.BUILTIN_REF if reference else litert.OpResolverType.AUTO
     interpreter = litert.Interpreter(
-        path, num_threads=threads, experimental_op_resolver_type=kernels
+        model_content=_as_tflite(path), num_threads=threads, experimental_op_resolver_type=kernels
     )
     interpreter.allocate_tensors()
     inputs = {d["name"]: d["index"] for d in interpreter.get_input_details()}
@@ -104,6 +108,18 @@ def _litert(
         return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
 
     return Engine("litert", call)
+
+
+def _as_tflite(path: str) -> bytes:
+    """LiteRT cannot read Circle."""
+    data = Path(path).read_bytes()
+    if detect(data[:HEAD_BYTES]) != "circle":
+        return data
+    from bevel.formats import tflite
+
+    file = io.BytesIO()
+    tflite.write(load(data), "tflite", file)
+    return file.getvalue()
 
 
 PEERS: dict[str, tuple[str, str, Callable[..., Engine]]] = {

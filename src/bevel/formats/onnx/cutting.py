@@ -1,13 +1,10 @@
 """Mending what a cut makes stale in an ONNX model's metadata."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from onnx import GraphProto, ModelProto
 
-from onnx import GraphProto, ModelProto, NodeProto
-
+from bevel.formats.onnx.functions import called_functions
 from bevel.formats.onnx.kept import Declared
-from bevel.formats.onnx.reader import qualified
-from bevel.graph import Graph, Model, walk
+from bevel.graph import Graph, Model
 
 
 def after_cut(part: Model) -> list[str]:
@@ -20,7 +17,7 @@ def after_cut(part: Model) -> list[str]:
         for name, kept in graph.meta.get("value_info", ())
         if isinstance(kept, Declared) and name in graph.values and name not in ports
     )
-    graph.meta["functions"] = _called_functions(graph)
+    graph.meta["functions"] = called_functions(graph)
     _drop_annotations(graph)
     part.meta["external_files"] = ()
     proto = ModelProto.FromString(part.meta.get("onnx", b""))
@@ -41,25 +38,3 @@ def _drop_annotations(graph: Graph) -> None:
         if not all(name in graph.values for name in named):
             proto.quantization_annotation.remove(annotation)
     graph.meta["onnx"] = proto.SerializeToString()
-
-
-def _called_functions(graph: Graph) -> dict[tuple[str, str], Any]:
-    functions = graph.meta.get("functions", {})
-    pending = (
-        [(node.op, node.meta.get("overload", "")) for node in walk(graph)] if functions else []
-    )
-    called = set()
-    while pending:
-        key = pending.pop()
-        if key in functions and key not in called:
-            called.add(key)
-            pending += _calls(functions[key].node)
-    return {key: function for key, function in functions.items() if key in called}
-
-
-def _calls(nodes: Iterable[NodeProto]) -> Iterator[tuple[str, str]]:
-    for node in nodes:
-        yield qualified(node.domain, node.op_type), node.overload
-        for attribute in node.attribute:
-            for body in (attribute.g, *attribute.graphs):
-                yield from _calls(body.node)

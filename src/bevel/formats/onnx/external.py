@@ -12,7 +12,7 @@ from onnx import TensorProto
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, TensorType
 from bevel.graph.types import element_bits
-from bevel.ops.protos import array_from_proto, checked_shape, dtype_from_code
+from bevel.ops.protos import array_from_proto, array_to_proto, checked_shape, dtype_from_code
 
 
 class ExternalData:
@@ -60,6 +60,11 @@ class ExternalData:
                 TensorProto(data_type=proto.data_type, dims=shape, raw_data=packed)
             )
         return np.frombuffer(contents, dtype, math.prod(shape), offset).reshape(shape)
+
+    def inline(self, proto: TensorProto) -> None:
+        """Makes a message that points at a file hold its elements itself."""
+        if proto.data_location == proto.EXTERNAL:
+            proto.CopyFrom(array_to_proto(self.read(proto), proto.name))
 
     def _map(self, location: str) -> mmap.mmap | bytes:
         try:

@@ -14,7 +14,9 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 
 from bevel.errors import BevelError, quoted
 from bevel.formats.onnx.external import ExternalData
+from bevel.formats.onnx.functions import read_functions
 from bevel.formats.onnx.kept import Declared, Storage, Verbatim, other_fields
+from bevel.formats.onnx.names import domain_of, qualified, text_of
 from bevel.graph import Array, Graph, Model, Node, Origin, TensorType, Value
 from bevel.graph.order import inner_scope
 from bevel.limits import NESTING_DEPTH
@@ -44,12 +46,8 @@ def read_model(
         raise BevelError(f"it uses opset {min(opsets.values())}, which does not exist")
     model = Model(_GraphReader(proto.graph, opsets, folder, proto.ir_version).read())
     model.meta["onnx"] = other_fields(proto, _MODEL_FIELDS)
+    model.graph.meta["functions"] = read_functions(proto.functions, folder)
     model.meta["external_files"] = tuple(folder.paths)
-    model.graph.meta["functions"] = functions = {}
-    for function in map(deepcopy, proto.functions):
-        _check_names(function)
-        _inline_external_data(function.node, folder)
-        functions[qualified(function.domain, function.name), function.overload] = function
     return model
 
 
@@ -59,7 +57,7 @@ def read_graph(proto: GraphProto, opsets: Mapping[str, int]) -> Graph:
 
 
 def read_opsets(proto: ModelProto) -> dict[str, int]:
-    opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
+    opsets = {domain_of(entry.domain): entry.version for entry in proto.opset_import}
     if not opsets and proto.ir_version >= 3:
         raise BevelError("it names no opset, so it may be truncated")
     return opsets or {"": 1}
@@ -81,7 +79,7 @@ class _GraphReader:
         self.outer, self.scope = outer, scope
         self.depth: int = outer.depth + 1 if outer else 0
         NESTING_DEPTH.check(self.depth, "the depth to which graphs are nested")
-        self.graph = Graph(_text(proto.name), opsets)
+        self.graph = Graph(text_of(proto.name), opsets)
         self.named: dict[str, Value] = {}
         self.captured: dict[Value, Value] = {}
 
@@ -117,7 +115,7 @@ class _GraphReader:
     def _define(self, name: str) -> Value:
         if name in self.named:
             raise BevelError(f"value {quoted(name)} is defined twice")
-        value = self.named[name] = self.graph.new_value(_text(name))
+        value = self.named[name] = self.graph.new_value(text_of(name))
         return value
 
     def _read_initializers(self) -> None:
@@ -134,8 +132,8 @@ class _GraphReader:
     def _sparse_bytes(self, sparse: onnx.SparseTensorProto) -> bytes:
         sparse = deepcopy(sparse)
         for tensor in (sparse.values, sparse.indices):
-            _inline(tensor, self.external)
-        return sparse.SerializeToString()
+            self.external.inline(tensor)
+        return bytes(sparse.SerializeToString())
 
     def _define_constant(self, name: str, data: Array) -> Value:
         value = self._define(name)
@@ -175,10 +173,10 @@ class _GraphReader:
         return value
 
     def _declare(self, index: int, proto: NodeProto) -> Node:
-        domain = _domain(proto.domain)
+        domain = domain_of(proto.domain)
         op = qualified(domain, proto.op_type)
         node = Node(self.graph, op, domain, self.graph.opsets.get(domain, 1), {})
-        node.id, node.name = index, _text(proto.name)
+        node.id, node.name = index, text_of(proto.name)
         node.origins = (Origin(index, node.name, op, self.scope),)
         if op.startswith("bevel."):
             raise BevelError(f"{node}: the domain 'bevel' is Bevel's own, and no file may use it")
@@ -193,7 +191,7 @@ class _GraphReader:
         if rest := other_fields(proto, _NODE_FIELDS):
             node.meta["onnx"] = rest
         if proto.overload:
-            node.meta["overload"] = _text(proto.overload)
+            node.meta["overload"] = text_of(proto.overload)
         return node
 
     def _connect(self, node: Node, proto: NodeProto) -> None:
@@ -227,7 +225,7 @@ class _GraphReader:
     def _read_attribute(
         self, node: Node, proto: AttributeProto, bodies: list[_GraphReader]
     ) -> None:
-        name = _text(proto.name)
+        name = text_of(proto.name)
 
         def read_body(body: GraphProto) -> Graph:
             place = f"{name}[{len(bodies)}]" if proto.type == proto.GRAPHS else name
@@ -247,7 +245,7 @@ class _GraphReader:
         elif protos.attribute_to_proto(name, value) != proto:
             proto = deepcopy(proto)
             for tensor in proto.tensors:
-                _inline(tensor, self.external)
+                self.external.inline(tensor)
             kept = Verbatim(value, proto.SerializeToString())
         if kept is not None and (isinstance(kept, Verbatim) or kept != (b"", Storage())):
             node.meta.setdefault("attributes", {})[name] = kept
@@ -266,25 +264,6 @@ def _storage(proto: TensorProto) -> Storage:
     return Storage(rest.SerializeToString(), external or proto.HasField("raw_data"))
 
 
-def _inline(tensor: TensorProto, external: ExternalData) -> None:
-    if tensor.data_location == tensor.EXTERNAL:
-        tensor.CopyFrom(protos.array_to_proto(external.read(tensor), tensor.name))
-
-
-def _inline_external_data(nodes: Any, external: ExternalData) -> None:
-    """Functions stay messages, which must not point at files that a saved model leaves behind."""
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        graphs = (attribute.g, *attribute.graphs)
-        for tensor in (
-            attribute.t,
-            *attribute.tensors,
-            *(t for g in graphs for t in g.initializer),
-        ):
-            _inline(tensor, external)
-        for graph in graphs:
-            _inline_external_data(graph.node, external)
-
-
 def _merged(declared: TensorType, fallback: TensorType) -> TensorType:
     dtype = fallback.dtype if declared.dtype is None else declared.dtype
     shape = fallback.shape if declared.shape is None else declared.shape
@@ -297,27 +276,3 @@ def _about(subject: str) -> Iterator[None]:
         yield
     except BevelError as error:
         raise BevelError(f"{subject}: {error}") from None
-
-
-def _text(text: str | bytes) -> str:
-    """Protobuf gives bytes for a string that it cannot decode."""
-    if isinstance(text, bytes):
-        raise BevelError(f"the name {text!r} is not UTF-8")
-    return text
-
-
-def _check_names(message: Any) -> None:
-    for field, value in message.ListFields():
-        for item in value if field.is_repeated else [value]:
-            if field.message_type:
-                _check_names(item)
-            elif field.type == field.TYPE_STRING and field.name != "doc_string":
-                _text(item)
-
-
-def _domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else _text(domain)
-
-
-def qualified(domain: str, op_type: str) -> str:
-    return f"{domain}.{_text(op_type)}" if _domain(domain) else _text(op_type)

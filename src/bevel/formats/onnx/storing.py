@@ -94,7 +94,7 @@ def _write_inline(proto: ModelProto, large: _Tensors, file: BinaryIO) -> None:
 
 def _tensor_header(tensor: TensorProto, size: int) -> bytes:
     """An initializer, up to the `size` bytes of raw data that end it."""
-    fields = tensor.SerializeToString()
+    fields: bytes = tensor.SerializeToString()
     if size:
         fields += _field(TensorProto.RAW_DATA_FIELD_NUMBER, size)
     return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(fields) + size) + fields

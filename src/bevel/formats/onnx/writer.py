@@ -22,7 +22,7 @@ Divert: TypeAlias = Callable[[TensorProto, Array], bool]
 def write_model(model: Model, divert: Divert | None = None) -> ModelProto:
     if model.format != "onnx":
         raise BevelError(f"converting a {model.format} model to ONNX is not supported")
-    proto = ModelProto.FromString(model.meta.get("onnx", b""))
+    proto: ModelProto = ModelProto.FromString(model.meta.get("onnx", b""))
     opsets = dict(model.graph.opsets)
     if "onnx" not in model.meta:
         proto.producer_name = "bevel"
@@ -89,10 +89,15 @@ class _Either:
         return name in self.own or name in self.outer
 
 
+def _is_new(value: Value) -> bool:
+    return value.producer is not None and value.producer.id is None
+
+
 class _GraphWriter:
     """Writes one graph.
 
     ONNX lets no body reuse an outer name that is defined before it, so such a value is renamed.
+    ONNX Runtime sorts nodes in its own way, so only a file's own values may share any name at all.
     """
 
     def __init__(
@@ -109,9 +114,11 @@ class _GraphWriter:
         self.own_names = set(graph.values)
         self.taken = _Either(self.own_names, taken)
         for name, value in graph.values.items():
-            if name in visible and value not in self.captures:
+            if name in (taken if _is_new(value) else visible) and value not in self.captures:
                 self.renamed[value] = self._invent(name)
-        self.defined = {self._name(v) for v in graph.values.values() if v.producer is None}
+        self.defined = {
+            self._name(v) for v in graph.values.values() if v.producer is None or _is_new(v)
+        }
         self.visible = _Either(self.defined, visible)
 
     def write(self, proto: GraphProto) -> None:
@@ -157,7 +164,7 @@ class _GraphWriter:
         return listed
 
     def _info(self, value: Value, declared: Declared | None) -> ValueInfoProto:
-        info = ValueInfoProto.FromString(declared.message if declared else b"")
+        info: ValueInfoProto = ValueInfoProto.FromString(declared.message if declared else b"")
         info.name = self._name(value)
         spelled_by_file = declared and (
             declared.type == value.type or "map" in value.type.container
