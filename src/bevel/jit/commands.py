@@ -17,7 +17,7 @@ from bevel.jit.kernel import Kernel, PointerTo, compile_routine, map_arguments
 from bevel.jit.memory import Index, Pointer
 from bevel.jit.pool import nanoseconds, run_job
 from bevel.jit.target import Target
-from bevel.jit.values import F64, I64, U8, DType, Vec, at_least, at_most, select
+from bevel.jit.values import F64, I32, I64, U8, DType, Vec, at_least, at_most, select
 
 # A command's header. NEXT and JUMP are positions in the table, and COST is cycles an item.
 FUNCTION, ITEMS, COST, NEXT, JUMP, NUMBER, HEADER_WORDS = range(7)
@@ -31,6 +31,7 @@ PARALLEL_CYCLES = 24_000
 # The loop returns to Python about this often, so that Ctrl-C is heard.
 _SLICE_CYCLES = 400_000_000
 _COMMAND_CYCLES = 200
+_FLUSH_BITS = 0x8040
 
 
 class Command(Kernel):
@@ -48,9 +49,29 @@ class Command(Kernel):
             Vec(self.function, self.function.parameter("i64"), I64) for _ in range(3)
         )
         self._read = 0
+        self._saved_mode: Pointer | None = None
 
     def items(self) -> Iterator[Vec]:
         return self.range(self.begin, self.end)
+
+    def flush_subnormals(self) -> None:
+        """Takes floats below 1.2e-38 for zero until the kernel returns.
+
+        Multiplying them is a hundred times slower on many x86 processors.
+        """
+        if self.target.is_x86:
+            self._saved_mode, mode = self.stack(1, I32), self.stack(1, I32)
+            self.function.external("void", "llvm.x86.sse.stmxcsr", [("ptr", self._saved_mode.ref)])
+            mode[0] = self._saved_mode[0] | _FLUSH_BITS
+            self._set_mode(mode)
+
+    def stop(self) -> None:
+        if self._saved_mode is not None:
+            self._set_mode(self._saved_mode)
+        super().stop()
+
+    def _set_mode(self, mode: Pointer) -> None:
+        self.function.external("void", "llvm.x86.sse.ldmxcsr", [("ptr", mode.ref)])
 
     def check(self, condition: Vec, detail: Index = 0) -> None:
         """Ends the run with the command's complaint unless the condition holds."""
@@ -82,6 +103,7 @@ def compile_command(
 ) -> Code:
     k = Command(target)
     kernel(k, *map_arguments(k.argument, signature), **dict(static))
+    k.stop()
     return compile_function(k.function, kernel.__name__)
 
 

@@ -33,6 +33,14 @@ class Window(NamedTuple):
     def extents(self) -> tuple[int, ...]:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
+    def as_2d(self) -> "Window":
+        """A window of one axis as one that is a single row high."""
+        if len(self.kernel) == 2:
+            return self
+        moves = ((1, *numbers) for numbers in (self.kernel, self.strides, self.dilations))
+        kernel, strides, dilations = moves
+        return Window(kernel, strides, dilations, (0, *self.pads_before), (0, *self.pads_after))
+
 
 def window(node: Node, weights: Value | None = None) -> Window:
     """The window of a convolution or pool, with defaults filled in and `auto_pad` resolved."""

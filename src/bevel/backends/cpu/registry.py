@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from bevel.graph import DType, Node, present
+from bevel.graph import DType, Node, Shape, present
 from bevel.jit.values import BOOL, F32, F64
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,6 +33,9 @@ class Emitter:
 
 
 EMITTERS: dict[str, Emitter] = {}
+# For an operator that pads its first input: `(node, schedule)` gives the amounts before and after,
+# so that the input can be computed with room for them.
+MARGINS: dict[str, Callable[..., tuple[Shape, Shape] | None]] = {}
 
 
 def emitter(

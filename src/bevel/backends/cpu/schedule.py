@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from bevel.backends.cpu.registry import EMITTERS, is_free
+from bevel.backends.cpu.destinations import Destinations, Margins
+from bevel.backends.cpu.registry import EMITTERS, MARGINS, is_free
 from bevel.backends.cpu.tensor import Storage, Tensor, dense_strides, typical
 from bevel.backends.protocol import KernelInfo, Options
 from bevel.dims import Dim, ceil_div, product
@@ -58,6 +59,7 @@ class Schedule:
         self._shared: dict[Hashable, Tensor] = {}
         self._step = _Step()
         self._depth = 0
+        self.destinations = Destinations(self.allocate, self._margins)
 
     def tensor(self, value: Value) -> Tensor:
         if value not in self._tensors:
@@ -80,9 +82,21 @@ class Schedule:
         storage = Storage(name, product(shape) * dtype.itemsize, steady=self._step.steady)
         return Tensor(storage, dtype, tuple(shape), dense_strides(shape, order))
 
-    def result(self, value: Value, order: Sequence[int] | None = None) -> Tensor:
-        """Where to compute a value. Only the last axis in `order` is sure to be dense."""
-        return self.allocate(value.dtype, value.shape, order)
+    def result(
+        self, value: Value, order: Sequence[int] | None = None, *, gaps: bool = True
+    ) -> Tensor:
+        """Where to compute a value: perhaps a view into what a reader would have copied it to.
+
+        Only the last axis in `order` is sure to be dense. Without `gaps`, the others are evenly
+        spaced rows.
+        """
+        if self._step.steady:
+            return self.allocate(value.dtype, value.shape, order)
+        return self.destinations.choose(value, range(value.rank) if order is None else order, gaps)
+
+    def _margins(self, node: Node) -> Margins | None:
+        wish = MARGINS.get(node.op)
+        return wish(node, self) if wish else None
 
     def shared(self, array: Array) -> Tensor:
         """A small constant, stored once however many kernels ask for it."""

@@ -27,11 +27,11 @@ class Storage:
     per_thread: bool = False
 
 
-def typical(dim: Dim) -> int:
+def typical(dim: Dim, size: int = 256) -> int:
     """A likely value, for choices that change only speed."""
     if not isinstance(dim, Expr):
         return dim
-    return int(substitute(dim, dict.fromkeys(dim.symbols, 256)))
+    return int(substitute(dim, dict.fromkeys(dim.symbols, size)))
 
 
 def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> Shape:
@@ -94,7 +94,7 @@ class Tensor:
         """The axes from outermost to innermost in memory. Those with no say keep their places."""
         axes = range(self.rank)
         telling = [a for a in axes if self.shape[a] != 1 and self.strides[a] != 0]
-        ranked = iter(sorted(telling, key=lambda a: -abs(typical(self.strides[a]))))
+        ranked = iter(sorted(telling, key=lambda a: -abs(typical(self.strides[a], 1 << 16))))
         return tuple(next(ranked) if axis in telling else axis for axis in axes)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
@@ -118,6 +118,10 @@ class Tensor:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = length, strides[axis] * step
         return self.view(shape, strides, start * self.strides[axis])
+
+    def box(self, starts: Sequence[Dim], shape: Sequence[Dim]) -> Tensor:
+        offset = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        return self.view(shape, self.strides, offset)
 
     def pick(self, axis: int, index: Dim) -> Tensor:
         """One position of an axis, without that axis."""

@@ -1,4 +1,4 @@
-"""Concat."""
+"""Concat. A piece that was computed in its place (see `destinations`) is not copied."""
 
 from bevel.backends.cpu.kernels.copying import copy
 from bevel.backends.cpu.kernels.elementwise import leading_order
@@ -11,7 +11,7 @@ from bevel.graph import Node
 
 @emitter("Concat")
 def concat(s: Schedule, *pieces: Tensor, node: Node, axis: int) -> Tensor:
-    result = s.allocate(node.output.dtype, node.output.shape, leading_order(pieces))
+    result = s.result(node.output, leading_order(pieces))
     start: Dim = 0
     for piece in pieces:
         copy(s, piece, result.slice(axis, start, piece.shape[axis]))

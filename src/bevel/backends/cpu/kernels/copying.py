@@ -19,7 +19,9 @@ _TRANSPOSED_BLOCK = 64
 
 
 def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
-    """`source` broadcasts to `target`. They must not overlap."""
+    """`source` broadcasts to `target`. They must not overlap, unless they are the same."""
+    if source == target:
+        return
     tensors = [target.as_bits(), source.broadcast_to(target.shape).as_bits()]
     walk = Walk.over(tensors, target.order)
     ordered = [tensor.permute(target.order) for tensor in tensors]
@@ -44,7 +46,7 @@ def laid_out(s: Schedule, x: Tensor, order: Sequence[int] | None = None) -> Tens
     if x.is_dense(order):
         return x
     order = range(x.rank) if order is None else order
-    if (array := x.permute(order).array) is not None and 0 not in x.strides:
+    if (array := x.permute(order).array) is not None and x.unrepeated(x.rank) == x:
         return Tensor.of(np.ascontiguousarray(array)).unpermute(order)
     result = s.allocate(x.dtype, x.shape, order)
     copy(s, x, result)
@@ -81,7 +83,9 @@ def padded(
         return Tensor.of(np.pad(x.array, widths, constant_values=number))
     order = x.order if order is None else order
     shape = [low + size + high for size, (low, high) in zip(x.shape, margins, strict=True)]
-    inner = result = s.allocate(x.dtype, shape, order)
+    in_place = number == 0 and x.is_unit(order[-1]) and s.destinations.has_room(x, before, after)
+    result = x.box([-n for n in before], shape) if in_place else s.allocate(x.dtype, shape, order)
+    inner = result
     for axis in order:
         low, high = margins[axis]
         fill(s, inner.slice(axis, 0, low), number)

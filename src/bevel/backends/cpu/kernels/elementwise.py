@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from bevel.backends.cpu.kernels.copying import copy
 from bevel.backends.cpu.kernels.functions import FUNCTIONS, apply_step, declines_step
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import emitter
@@ -48,7 +49,7 @@ def _unfused(s: Schedule, *_: Tensor | None, node: Node) -> Tensor:
 @emitter("bevel.Elementwise")
 def elementwise(s: Schedule, *operands: Tensor, formula: Formula, node: Node) -> Tensor:
     spread = [operand.broadcast_to(node.output.shape) for operand in operands]
-    result = s.allocate(node.output.dtype, node.output.shape, leading_order(spread))
+    result = s.result(node.output, leading_order(spread))
     compute(s, formula, spread, result)
     return result
 
@@ -64,9 +65,13 @@ def leading_order(tensors: Sequence[Tensor]) -> tuple[int, ...] | None:
 
 
 def compute(s: Schedule, formula: Formula, operands: Sequence[Tensor], result: Tensor) -> None:
-    """`result` is dense along its innermost axis. It may be one of the operands."""
+    """`result` may be one of the operands."""
     walk = Walk.over([result, *(x.broadcast_to(result.shape) for x in operands)], result.order)
-    assert walk.planes[0].step is None
+    if walk.planes[0].step is not None:
+        dense = s.allocate(result.dtype, result.shape)
+        compute(s, formula, operands, dense)
+        copy(s, dense, result)
+        return
     recipe = Recipe.of(formula)
     s.launch(
         _elementwise,

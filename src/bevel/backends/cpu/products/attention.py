@@ -1,9 +1,9 @@
 """Attention, a few queries at a time, so that memory is linear in the lengths."""
 
+import math
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import with_unit_axis
-from bevel.backends.cpu.kernels.rows import exponentials, row_maximum
+from bevel.backends.cpu.kernels.copying import fill, with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import Stack
 from bevel.backends.cpu.products.panels import Panels, pack_rows, pack_transposed
@@ -12,29 +12,33 @@ from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import ceil_div, maximum, minimum, symbol
-from bevel.jit.across import sum_lanes
+from bevel.dims import ceil_div, less, maximum, minimum, symbol
+from bevel.graph import Node
+from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Pointer
+from bevel.jit.memory import Pointer, first_lanes
 from bevel.jit.values import F32, I64, Vec, at_least, at_most, fma, select
+from bevel.jit.vector_math import exp_negative
 
 _BLOCK = 24
 # Up to this many queries, keys and values are read where they lie.
 _FEW_QUERIES = 2
+_AHEAD = 16
 _ITEMS_PER_THREAD = 4
 # A key whose mask is below this gets a weight of exactly zero, unless all of the row's are.
 _MASKED = -1e30
 
 
 class Head(NamedTuple):
-    """One head's matrices. `mask` is None if there is none."""
+    """One head's matrices. `weights` takes the result of the softmax, if that is wanted."""
 
     out: Plane
     queries: Plane
     keys: Plane
     values: Plane
     mask: Plane | None
+    weights: Plane | None
 
 
 class Sizes(NamedTuple):
@@ -58,11 +62,22 @@ class Room(NamedTuple):
 
 @emitter("bevel.Attention", dtypes=(F32,))
 def attention(
-    s: Schedule, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, scale: float
-) -> Tensor:
+    s: Schedule,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    node: Node,
+    scale: float,
+) -> list[Tensor]:
     (batch, heads, queries, width), (keys, value_width) = q.shape, v.shape[2:]
     # Heads go side by side, as the projection that follows reads them.
     out = s.allocate(F32, (batch, heads, queries, value_width), (0, 2, 1, 3))
+    weights = s.allocate(F32, (batch, heads, queries, keys)) if len(node.outputs) > 1 else None
+    if (empty := less(keys, 1)) != 0:
+        # With no keys the result is zero, and the kernel has no items.
+        fill(s, out.slice(0, 0, batch * empty))
     q, k, v = (with_unit_axis(s, x, 3) for x in (q, k, v))
     k, v = (x.broadcast_to((batch, *x.shape[1:])) for x in (k, v))
     if mask is not None:
@@ -84,16 +99,16 @@ def attention(
     slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _BLOCK))
     s.launch(
         _attention,
-        [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (out, q, k, v, mask)],
+        [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (out, q, k, v, mask, weights)],
         (heads, heads // maximum(k.shape[1], 1), heads // maximum(v.shape[1], 1), slabs),
         Sizes(queries, keys, width, value_width, float(scale)),
         room,
-        items=batch * heads * slabs,
+        items=batch * heads * slabs * (1 - empty),
         cost=(queries // maximum(slabs, 1) + 4) * (span // lanes) * (width + 12),
         key_panels=Panels.of(s.target, symbol("keys"), run),
         value_panels=Panels.of(s.target, value_width, RUN),
     )
-    return out
+    return [out] if weights is None else [out, weights]
 
 
 def _attention(
@@ -107,15 +122,19 @@ def _attention(
     value_panels: Panels,
 ) -> None:
     heads, per_key, per_value, slabs = counts
+    k.flush_subnormals()
     for item in k.items():
         batch, index, slab = k.unravel(item, [0, heads, slabs])
         first = sizes.queries * slab // slabs
         count = sizes.queries * (slab + 1) // slabs - first
-        indices = (index, index, index // per_key, index // per_value, index)
-        rows = (first, first, 0, 0, first)
-        places = zip(stacks, indices, rows, strict=True)
-        head = Head(*(x and x.at(k, [batch, i], row, 0) for x, i, row in places))  # type: ignore[arg-type]
+        indices = (index, index, index // per_key, index // per_value, index, index)
+        places = zip(stacks, indices, (first, first, 0, 0, first, first), strict=True)
+        planes: list[Any] = [x and x.at(k, [batch, i], row, 0) for x, i, row in places]
+        head = Head(*planes)
         own = sizes._replace(queries=count, keys=_keys_in_use(k, head.mask, count, sizes.keys))
+        if head.weights is not None:
+            for chunk in k.chunks(count * sizes.keys):
+                chunk.store(head.weights.first, k.vector(0.0))
         for few in k.either(count <= _FEW_QUERIES):
             if few:
                 k.call(_query_by_query, head, own, room.scores)
@@ -139,10 +158,34 @@ def _keys_in_use(k: Kernel, mask: Plane | None, rows: Vec, keys: Vec) -> Vec:
     return used.value
 
 
-def _softmax_row(k: Kernel, scores: Pointer, keys: Vec) -> Vec:
-    """Leaves the exponentials, and gives the factor that makes them sum to one."""
-    total = exponentials(k, scores, scores, keys, row_maximum(k, scores, keys))
-    return select(keys > 0, 1 / total, 0.0)
+def _softmax(
+    k: Kernel, scores: Plane, rows: Vec, keys: Vec, factors: Pointer, weights: Plane | None
+) -> None:
+    """Leaves the exponentials, zeros to the end of a vector, and the factors that normalize them.
+
+    Each step is a loop over the rows of its own, so that the processor overlaps them.
+    """
+    end, last = (keys - 1) & -k.lanes, first_lanes((keys - 1) % k.lanes + 1, k.lanes)
+    totals = k.stack(_BLOCK * k.lanes)
+    for row in k.range(rows):
+        line = scores.row(row)
+        top = k.variable(select(last, (line + end).load(k.lanes), -math.inf))
+        (line + end).store(top.value)
+        for chunk in k.chunks(end, whole=True):
+            top.value = at_least(top.value, chunk.load(line))
+        factors[row] = fold_lanes(top.value, at_least)
+    for row in k.range(rows):
+        line, total, shift = scores.row(row), k.variable(k.vector(0.0)), factors[row].splat(k.lanes)
+        for chunk in k.chunks(keys, whole=True):
+            value = exp_negative(chunk.load(line) - shift)
+            chunk.store(line, value)
+            total.value = total.value + value
+        (totals + row * k.lanes).store(total.value)
+    for row in k.range(rows):
+        factors[row] = 1 / sum_lanes((totals + row * k.lanes).load(k.lanes))
+        if weights is not None:
+            for chunk in k.chunks(keys):
+                chunk.store(weights.row(row), scores.load(row, chunk) * factors[row])
 
 
 def _in_blocks(
@@ -177,12 +220,10 @@ def _in_blocks(
         end = at_most((used + (key_panels.width - 1)) & -key_panels.width, sizes.keys)
         for column, count, _ in key_panels.across(k, 0, end):
             panel = room.keys + column * sizes.width
-            finish = plain._replace(addend=mask.at(0, column)) if mask else plain
+            finish = _masking(k, mask.at(0, column)) if mask else plain
             key_panels.multiply(k, scores.at(0, column), left, panel, count, finish, panel)
         runs = (used + (RUN - 1)) // RUN
-        for row in k.range(rows):
-            factors[row] = _softmax_row(k, scores.row(row), used)
-            (scores.row(row) + used).store(k.constant(0.0, F32, RUN))
+        k.call(_softmax, scores, rows, used, factors, head.weights and head.weights.at(first))
         left, out = (
             Left(room.scores, score_starts, rows, room.key_offsets, runs),
             head.out.at(first),
@@ -195,24 +236,36 @@ def _in_blocks(
                 chunk.store(out.row(row), out.load(row, chunk) * factors[row])
 
 
+def _masking(k: Kernel, mask: Plane) -> Finish:
+    """A mask that is the same for all rows costs nothing as a bias."""
+    same, plain = mask.stride == 0, Finish.plain(k)
+    addend = mask._replace(first=k.null().where(same, mask.first))
+    return plain._replace(bias=mask.first.where(same, k.null()), addend=addend)
+
+
 def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> None:
     """Reading the keys and values once is all the cost, so they are not packed."""
+    factors = k.stack(1)
     for row in k.range(sizes.queries):
         for key in k.range(sizes.keys):
             total = k.variable(k.vector(0.0))
             for chunk in k.chunks(sizes.width):
+                (head.keys.row(key + _AHEAD) + chunk.start).prefetch()
                 pair = head.queries.load(row, chunk), head.keys.load(key, chunk)
                 total.value = fma(*pair, total.value)
             score = sum_lanes(total.value) * sizes.scale
             scores[key] = score + head.mask.row(row)[key] if head.mask else score
-        factor, out = _softmax_row(k, scores, sizes.keys), head.out.row(row)
+        weights = head.weights and head.weights.at(row)
+        k.call(_softmax, Plane(scores, 0), 1, sizes.keys, factors, weights)
+        factor, out = factors[0], head.out.row(row)
         for chunk in k.chunks(sizes.value_width):
             chunk.store(out, k.vector(0.0))
         for key in k.range(0, sizes.keys, RUN):
             others = [at_most(key + i, sizes.keys - 1) for i in range(RUN)]
-            weights = [select(key + i < sizes.keys, scores[j], 0) for i, j in enumerate(others)]
+            shares = [select(key + i < sizes.keys, scores[j], 0) for i, j in enumerate(others)]
             for chunk in k.chunks(sizes.value_width):
-                terms = [
-                    head.values.load(j, chunk) * w for j, w in zip(others, weights, strict=True)
-                ]
-                chunk.store(out, fma(sum(terms[1:], terms[0]), factor, chunk.load(out)))
+                for i in range(RUN):
+                    (head.values.row(key + _AHEAD + i) + chunk.start).prefetch()
+                a, b, c, d = (head.values.load(j, chunk) for j in others)
+                total = fma(a, shares[0], b * shares[1]) + fma(c, shares[2], d * shares[3])
+                chunk.store(out, fma(total, factor, chunk.load(out)))

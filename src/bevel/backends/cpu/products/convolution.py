@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from bevel.backends.cpu.destinations import Margins
 from bevel.backends.cpu.kernels.copying import laid_out, padded, reshaped
-from bevel.backends.cpu.products import depthwise
+from bevel.backends.cpu.products import depthwise, winograd
 from bevel.backends.cpu.products.epilogue import Epilogue
 from bevel.backends.cpu.products.product import multiply
-from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.registry import MARGINS, emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, channels_last, typical
 from bevel.dims import Dim, product
@@ -16,6 +17,7 @@ from bevel.ops.window import Window, window
 
 # With fewer channels than this, turning an image round costs more than reading it as it is.
 _FEW_CHANNELS = 8
+_FEW_WEIGHTS = 32 * 1024
 
 
 @emitter("Conv", dtypes=(F32,))
@@ -30,10 +32,19 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     frame, order = window(node), channels_last(x.rank)
-    after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank))
+    method, alone = winograd.method_for(node, s.target), depthwise.suits(node)
+    # With gaps, a direct convolution reads its weights again for each row of the image.
+    gaps = alone or method is not None or x.rank == 3 or typical(w.size) <= _FEW_WEIGHTS
+    after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank), gaps=gaps)
     image = after.viewed(lambda tensor: tensor.permute(order))
-    if depthwise.suits(x, w, frame, group):
-        depthwise.convolve(s, x, w, frame, image)
+    if alone or method:
+        if x.rank == 3:
+            x, w, frame = x.repeated(2, 1), w.repeated(2, 1), frame.as_2d()
+            image = image.viewed(lambda tensor: tensor.repeated(1, 1))
+        if method and w.array is not None:
+            winograd.convolve(s, x, w.array, frame, method, image)
+        else:
+            depthwise.convolve(s, x, w, frame, image)
     else:
         patches = windows(s, x, frame, node.output.shape[2:], group)
         filters = w.split(0, group).permute((0, *range(3, w.rank + 1), 2, 1))
@@ -41,6 +52,18 @@ def conv(
         grouped = image.viewed(lambda tensor: group_first(tensor, group))
         multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped)
     return after.result
+
+
+def _margins(node: Node, s: Schedule) -> Margins | None:
+    frame = window(node)
+    if node.output.dtype != F32 or not any(n != 0 for n in (*frame.pads_before, *frame.pads_after)):
+        return None
+    if depthwise.suits(node) or winograd.method_for(node, s.target):
+        return None
+    return (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
+
+
+MARGINS["Conv"] = _margins
 
 
 def per_channel(vector: Tensor, rank: int) -> Tensor:
@@ -64,7 +87,7 @@ def windows(s: Schedule, x: Tensor, frame: Window, positions: Sequence[Dim], gro
     keep = x.is_unit(1) or typical(x.shape[1]) < _FEW_CHANNELS
     margins = (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
     x = padded(s, x, *margins, order=x.order if keep and not x.is_unit(1) else order)
-    x = (x if keep or x.is_unit(1) else laid_out(s, x, order)).split(1, group)
+    x = (x if keep else laid_out(s, x, order)).split(1, group)
     batch, groups, channel, *steps = x.strides
     moves = [step * n for step, n in zip(steps, frame.strides, strict=True)]
     taps = [step * n for step, n in zip(steps, frame.dilations, strict=True)]

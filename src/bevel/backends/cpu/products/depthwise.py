@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
-from bevel.backends.cpu.products.panels import drop_subnormals
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.dims import Dim, Expr, ceil_div, minimum
+from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
 from bevel.jit.values import Vec, at_least, at_most, clamp, fma
 from bevel.ops.fused import Formula
-from bevel.ops.window import Window
+from bevel.ops.window import Window, window
 
 _TILE = 8
 _LONGEST_KERNEL = 64
@@ -45,28 +45,22 @@ class Rows(NamedTuple):
     filters: Pointer
 
 
-def suits(x: Tensor, w: Tensor, frame: Window, group: int) -> bool:
-    alone = group > 1 and w.shape[:2] == (group, 1)
-    return alone and x.rank <= 4 and frame.kernel[-1] <= _LONGEST_KERNEL
+def suits(node: Node) -> bool:
+    group, shape = node.attributes.get("group", 1), present(node.inputs)[1].shape
+    alone = group > 1 and shape[:2] == (group, 1)
+    return alone and len(shape) <= 4 and window(node).kernel[-1] <= _LONGEST_KERNEL
 
 
 def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogue) -> None:
-    """The epilogue's tensors are [batch, *image, channels]."""
-    if x.rank == 3:
-        x, w = x.repeated(2, 1), w.repeated(2, 1)
-        frame = Window(*((unit, *own) for unit, own in zip((1, 1, 1, 0, 0), frame, strict=True)))  # type: ignore[arg-type]
-        epilogue = epilogue.viewed(lambda tensor: tensor.repeated(1, 1))
+    """`x` is [batch, channels, height, width], and the epilogue's tensors have channels last."""
     x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (1, 2, 3, 0))
-    if (array := filters.permute((1, 2, 3, 0)).array) is not None:
-        drop_subnormals(array := array.copy())
-        filters = Tensor.of(array)
     batch, height, width, channels = epilogue.sums.shape
     before, after = (
         frame.extents[1] if isinstance(pad, Expr) else pad
         for pad in (frame.pads_before[1], frame.pads_after[1])
     )
     whole = channels % s.target.lanes == 0
-    window = frame.kernel[1], frame.strides[1], frame.dilations[1]
+    along = frame.kernel[1], frame.strides[1], frame.dilations[1]
     outputs, formula = epilogue.argument()
     pieces = ceil_div(width, _ROW_BLOCK)
     work = frame.kernel[0] * frame.kernel[1] + epilogue.cycles
@@ -80,7 +74,7 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
         items=batch * height * pieces,
         cost=minimum(width, _ROW_BLOCK) * ceil_div(channels, s.target.lanes) * work,
         complaint=COMPLAINT,
-        line=Line(*window, before, after, _tiles(width), whole),
+        line=Line(*along, before, after, _tiles(width), whole),
         formula=formula,
     )
 
@@ -96,7 +90,7 @@ def _depthwise(
     k: Command,
     image: Any,
     filters: Pointer,
-    window: Any,
+    down: Any,
     sizes: Any,
     outputs: Outputs,
     *,
@@ -104,8 +98,9 @@ def _depthwise(
     formula: Formula | None,
 ) -> None:
     x, (in_height, in_width), image_stride, (row_stride, step) = image
-    kernel, stride, dilation, pad_top, pad_left = window
+    kernel, stride, dilation, pad_top, pad_left = down
     height, width, channels, pieces = sizes
+    k.flush_subnormals()
     for item in k.items():
         batch, y, piece = k.unravel(item, [0, height, pieces])
         begin = width * piece // pieces

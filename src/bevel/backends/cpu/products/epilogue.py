@@ -41,11 +41,17 @@ class Epilogue:
 
     @staticmethod
     def of(
-        s: Schedule, node: Node, chain: Node | None, order: Sequence[int], bias: Tensor | None
+        s: Schedule,
+        node: Node,
+        chain: Node | None,
+        order: Sequence[int],
+        bias: Tensor | None = None,
+        *,
+        gaps: bool = False,
     ) -> Epilogue:
-        """Allocates a node's result in `order`, whose last axis is the product's columns."""
+        """Places a node's result in `order`, whose last axis is the product's columns."""
         shape, axis = node.output.shape, order[-1]
-        result = s.result((chain or node).output, order)
+        result = s.result((chain or node).output, order, gaps=gaps)
         sums = result if result.dtype == F32 else s.allocate(F32, shape, order)
 
         def spread(x: Tensor) -> Tensor:
@@ -59,7 +65,7 @@ class Epilogue:
             return epilogue
         inputs = present(chain.inputs)
         operands = [None if value is node.output else spread(s.tensor(value)) for value in inputs]
-        return _absorb(epilogue, chain.attributes["formula"], operands, axis)
+        return absorb(epilogue, chain.attributes["formula"], operands, axis)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -129,13 +135,19 @@ class Outputs(NamedTuple):
         )
 
     def complete(
-        self, k: Kernel, formula: Formula | None, rows: Vec, columns: Vec, *place: Any
+        self,
+        k: Kernel,
+        formula: Formula | None,
+        rows: Vec,
+        columns: Vec,
+        *place: Any,
+        step: Index = 1,
     ) -> None:
-        """Applies the formula to a block of sums."""
+        """Applies the formula to a block of sums, whose rows are `step` apart."""
         if formula is None:
             return
-        result, *operands = (stack.at(k, *place) for stack in self.others)
-        operands.insert(0, self.sums.at(k, *place))
+        planes = [stack.at(k, *place) for stack in (self.others[0], self.sums, *self.others[1:])]
+        result, *operands = (plane._replace(stride=plane.stride * step) for plane in planes)
         # Rows that follow each other without a gap are one long row, which has one tail.
         joined = result.stride == columns
         for plane in operands:
@@ -147,7 +159,13 @@ class Outputs(NamedTuple):
         map_plane(k, result, operands, self.numbers, height.value, width.value, formula=formula)
 
 
-def _absorb(
+def followed_by(s: Schedule, node: Node, result: Tensor, chain: Node | None) -> Tensor:
+    """Computes an epilogue in a pass of its own."""
+    s.bind(node.output, result)
+    return result if chain is None else s.emit(chain)[0]
+
+
+def absorb(
     epilogue: Epilogue, formula: Formula, operands: list[Tensor | None], axis: int
 ) -> Epilogue:
     """Moves a formula's first steps into the registers. None stands for the product."""

@@ -1,18 +1,21 @@
-"""MatMul of float32 matrices and stacks of them."""
+"""MatMul of matrices and stacks of them."""
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
-from bevel.backends.cpu.products.epilogue import Epilogue
+from bevel.backends.cpu.kernels.plain_product import plain_matmul
+from bevel.backends.cpu.products.epilogue import Epilogue, followed_by
 from bevel.backends.cpu.products.product import multiply
-from bevel.backends.cpu.registry import emitter
+from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.graph import Node
 from bevel.jit.values import F32
 
 
-@emitter("MatMul", dtypes=(F32,))
+@emitter("MatMul", dtypes=NUMBERS)
 def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | None) -> Tensor:
-    return _launch(s, a, b, Epilogue.of(s, node, epilogue, range(node.output.rank), None))
+    if a.dtype != F32:
+        return followed_by(s, node, plain_matmul(s, a, b, node.output.shape), epilogue)
+    return _launch(s, a, b, Epilogue.of(s, node, epilogue, range(node.output.rank)))
 
 
 def matmul(s: Schedule, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

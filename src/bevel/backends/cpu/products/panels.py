@@ -13,14 +13,14 @@ from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.tile import Finish, Left, strip
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import Dim, Expr, ceil_div, product
+from bevel.dims import Dim, Expr, ceil_div, maximum, product
 from bevel.graph import Array
 from bevel.jit.across import transpose
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import F32, Vec, at_most
+from bevel.jit.values import F32, Vec, at_least, at_most, select
 
 
 class Panels(NamedTuple):
@@ -64,6 +64,41 @@ class Panels(NamedTuple):
                 strip, out, left, panel, columns, finish, upcoming, vectors=vectors, run=self.run
             )
 
+    def part(self, runs: Dim, most: int) -> Dim:
+        """The runs in each of equal parts, none deeper than `most`."""
+        return maximum(ceil_div(runs, maximum(ceil_div(runs * self.run, most), 1)), 1)
+
+    def multiply_in_parts(
+        self,
+        k: Kernel,
+        out: Plane,
+        left: Left,
+        panel: Pointer,
+        columns: Vec,
+        finish: Finish,
+        part: Vec,
+    ) -> None:
+        """Sums `part` runs at a time, which fit the cache better and round less.
+
+        What follows the panel in memory is fetched ahead.
+        """
+        plain, run_size = Finish.plain(k), ((columns + (k.lanes - 1)) & -k.lanes) * self.run
+        for done in k.range(0, at_least(left.runs, 1), part):
+            runs = at_most(left.runs - done, part)
+            first, last = done == 0, done + runs >= left.runs
+            stride = select(first, finish.addend.stride, out.stride)
+            partial = Finish(
+                finish.bias.where(first, plain.bias),
+                Plane(finish.addend.first.where(first, out.first), stride),
+                select(last, finish.low, plain.low),
+                select(last, finish.high, plain.high),
+            )
+            some, start = (
+                left._replace(offsets=left.offsets + done, runs=runs),
+                panel + done * run_size,
+            )
+            self.multiply(k, out, some, start, columns, partial, start + runs * run_size)
+
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
     """[..., depth, columns] as [..., elements]. Matrices that are only repeated are packed once."""
@@ -97,16 +132,7 @@ def packed_array(matrices: Array, panels: Panels, lanes: int) -> Array:
         pitch = part.shape[-1] + -part.shape[-1] % lanes
         panel = result[..., start * depth : (start + pitch) * depth].reshape(*lead, depth, pitch)
         panel[..., : part.shape[-1]] = part
-        drop_subnormals(panel)
     return result
-
-
-def drop_subnormals(weights: Array) -> None:
-    """They slow some processors a hundredfold. Beside weights of a usual size they add nothing."""
-    sizes = np.abs(weights)
-    tiny = sizes < np.finfo(np.float32).tiny
-    if tiny.any() and sizes.max() > 1e-10:
-        weights[tiny] = 0
 
 
 def _pack(

@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
-from bevel.backends.cpu.products.tile import Finish, Left, tile_height
+from bevel.backends.cpu.products.tile import Left, tile_height
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I64, Vec, at_least, at_most, select
+from bevel.jit.values import I64, Vec, at_most
 from bevel.ops.fused import Formula
 
 RUN = 4
@@ -25,7 +24,7 @@ _FEWEST_ROWS = 48
 # two panels.
 _LEFT_BLOCK = 64 * 1024
 _RESULT_BLOCK = 16 * 1024
-_DEPTH_BLOCK = 512
+_DEPTH_BLOCK = 384
 _ITEMS_PER_THREAD = 4
 
 
@@ -122,8 +121,7 @@ def _blocks(
         height = tile_height(s.target, panels.vectors[0])
         needed = ceil_div(wanted, maximum(product(outer) * across, 1))
         down = maximum(down, minimum(needed, rows // (2 * height)))
-    steps = ceil_div(runs * panels.run, _DEPTH_BLOCK)
-    block_runs = maximum(ceil_div(runs, maximum(steps, 1)), 1)
+    block_runs = panels.part(runs, _DEPTH_BLOCK)
     return Blocks(outer, rows, columns, down, across, group * panels.width, runs, block_runs)
 
 
@@ -177,6 +175,7 @@ def _product(
 ) -> None:
     (left, left_strides, row_axes, offsets), (right, right_strides) = left_side, right_side
     starts, depth = k.stack(_MOST_ROWS + k.lanes, I64), blocks.runs * panels.run
+    k.flush_subnormals()
     for item in k.items():
         *outer, down, across = k.unravel(item, [*blocks.outer, blocks.down, blocks.across])
         row = blocks.rows * down // blocks.down
@@ -185,29 +184,14 @@ def _product(
         end = at_most(begin + blocks.block_columns, blocks.columns)
         list_starts(k, starts, row_axes, row, rows)
         first, weights = left + k.dot(outer, left_strides), right + k.dot(outer, right_strides)
-        for column, columns, pitch in panels.across(k, begin, end):
-            out = outputs.sums.at(k, outer, row, column)
-            finish = outputs.finish(k, outer, row, column)
-            for done in k.range(0, at_least(blocks.runs, 1), blocks.block_runs):
-                runs = at_most(blocks.runs - done, blocks.block_runs)
-                panel = weights + column * depth + done * panels.run * pitch
-                panels.multiply(
-                    k,
-                    out,
-                    Left(first, starts, rows, offsets + done, runs),
-                    panel,
-                    columns,
-                    _partial(k, finish, out, done == 0, done + runs >= blocks.runs),
-                    panel + runs * panels.run * pitch,
-                )
+        for column, columns, _ in panels.across(k, begin, end):
+            panels.multiply_in_parts(
+                k,
+                outputs.sums.at(k, outer, row, column),
+                Left(first, starts, rows, offsets, blocks.runs),
+                weights + column * depth,
+                columns,
+                outputs.finish(k, outer, row, column),
+                blocks.block_runs,
+            )
         outputs.complete(k, formula, rows, end - begin, outer, row, begin)
-
-
-def _partial(k: Kernel, finish: Finish, out: Plane, first: Vec, last: Vec) -> Finish:
-    """After the first block of depth a tile adds to the result; only the last clamps it."""
-    plain = Finish.plain(k)
-    addend = Plane(
-        finish.addend.first.where(first, out.first), select(first, finish.addend.stride, out.stride)
-    )
-    low, high = select(last, finish.low, plain.low), select(last, finish.high, plain.high)
-    return Finish(finish.bias.where(first, plain.bias), addend, low, high)

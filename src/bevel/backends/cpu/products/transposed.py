@@ -9,7 +9,7 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.copying import copy, fill, laid_out, reshaped
 from bevel.backends.cpu.products.convolution import windows
-from bevel.backends.cpu.products.epilogue import Epilogue
+from bevel.backends.cpu.products.epilogue import Epilogue, absorb, followed_by
 from bevel.backends.cpu.products.product import multiply
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -28,6 +28,7 @@ def conv_transpose(
     bias: Tensor | None = None,
     *,
     node: Node,
+    epilogue: Node | None,
     group: int = 1,
 ) -> Tensor:
     frame, (batch, channels, *image) = window(node), node.output.shape
@@ -60,10 +61,12 @@ def conv_transpose(
     if bias is not None:
         bias = laid_out(s, bias)
         bias = bias.view(sums.shape, (bias.strides[0], *[0] * (sums.rank - 2), 1))
-    multiply(s, patches, filters, Epilogue(sums, sums, bias))
-    for axis, (before, size) in enumerate(zip(frame.pads_before, image, strict=True)):
-        result = result.slice(2 + axis, before, size)
-    return result
+    finish = Epilogue(sums, sums, bias)
+    if epilogue is not None and len(epilogue.inputs) == 1 and epilogue.output.dtype == F32:
+        finish, epilogue = absorb(finish, epilogue.attributes["formula"], [None], -1), None
+    multiply(s, patches, filters, finish)
+    cropped = result.box((0, 0, *frame.pads_before), node.output.shape)
+    return followed_by(s, node, cropped, epilogue)
 
 
 def _phase_filters(
