@@ -1,22 +1,22 @@
-"""Placing buffers so that those alive at once never overlap, and the block that holds them."""
+"""A runner's block of working memory, and where a variant's buffers lie in it."""
 
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from bevel.backends import Buffer, Memory
-from bevel.dims import Sizes
+from bevel.dims import Sizes, symbols_of
 from bevel.graph import Array, DType
+from bevel.runtime.packing import Packer
 from bevel.runtime.signature import Sizer
 
 _HUGE_PAGE = 2 << 20
-_GOOD_ENOUGH = 1.05
+_USUAL_SIZES = (2, 16, 256)
 
 
 class HostMemory:
@@ -73,16 +73,11 @@ class Layout:
         kinds = {size: kind for kind, size in enumerate(dict.fromkeys(b.size for b in buffers))}
         self._kinds = [kinds[buffer.size] for buffer in buffers]
         self._sizer = Sizer(kinds)
-        self._ticks = max((buffer.last for buffer in buffers), default=0) + 1
-        self._conflicts: list[list[int]] = [[] for _ in buffers]
-        self._by_start = sorted(range(len(buffers)), key=lambda i: buffers[i].first)
-        alive: list[int] = []
-        for index in self._by_start:
-            alive = [other for other in alive if buffers[other].last >= buffers[index].first]
-            for other in alive:
-                self._conflicts[index].append(other)
-                self._conflicts[other].append(index)
-            alive.append(index)
+        self._packer = Packer([(buffer.first, buffer.last) for buffer in buffers], self._kinds)
+        symbols = symbols_of(kinds)
+        for size in _USUAL_SIZES if symbols else _USUAL_SIZES[:1]:
+            usual = self.byte_sizes(dict.fromkeys(symbols, size)) or ()
+            self._packer.rehearse([max(count, self._alignment) for count in usual])
 
     def byte_sizes(self, sizes: Sizes) -> list[int] | None:
         """Each buffer's bytes, rounded up to the alignment; None if one is not known yet."""
@@ -94,51 +89,8 @@ class Layout:
 
     def lower_bound(self, sizes: Sequence[int]) -> int:
         """The most bytes that are alive at once."""
-        return max(self._loads(sizes))
+        return self._packer.lower_bound(sizes)
 
     def place(self, sizes: Sequence[int]) -> tuple[list[int], int]:
-        """Each buffer's offset, and the size of the whole."""
-        loads = self._loads(sizes)
-        enough = max(loads) * _GOOD_ENOUGH
-        best: tuple[list[int], int] | None = None
-        for order in self._orders(sizes, loads):
-            placed = self._first_fit(sizes, order)
-            if best is None or placed[1] < best[1]:
-                best = placed
-            if best[1] <= enough:
-                break
-        assert best is not None
-        return best
-
-    def _loads(self, sizes: Sequence[int]) -> list[int]:
-        changes = [0] * (self._ticks + 1)
-        for (_, _, first, last), size in zip(self.buffers, sizes, strict=True):
-            changes[first] += size
-            changes[last + 1] -= size
-        return list(accumulate(changes))
-
-    def _orders(self, sizes: Sequence[int], loads: list[int]) -> Iterator[list[int]]:
-        """Largest first; then those of the fullest moments first; then longest lived first."""
-        by_size = sorted(self._by_start, key=sizes.__getitem__, reverse=True)
-        yield by_size
-        peaks = [max(loads[buffer.first : buffer.last + 1]) for buffer in self.buffers]
-        yield sorted(by_size, key=peaks.__getitem__, reverse=True)
-        yield sorted(by_size, key=lambda i: self.buffers[i].first - self.buffers[i].last)
-
-    def _first_fit(self, sizes: Sequence[int], order: list[int]) -> tuple[list[int], int]:
-        offsets, total = [0] * len(sizes), 0
-        taken: list[list[tuple[int, int]]] = [[] for _ in sizes]
-        for index in order:
-            size, offset, spans = sizes[index], 0, taken[index]
-            spans.sort()
-            for start, end in spans:
-                if start - offset >= size:
-                    break
-                if end > offset:
-                    offset = end
-            offsets[index], span = offset, (offset, offset + size)
-            if span[1] > total:
-                total = span[1]
-            for other in self._conflicts[index]:
-                taken[other].append(span)
-        return offsets, total
+        """Each buffer's offset, and the size of the whole. They depend on nothing but `sizes`."""
+        return self._packer.place(sizes)

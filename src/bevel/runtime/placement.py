@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from bevel.backends import Backend, Interpreter
-from bevel.errors import BevelError, printable, quoted
+from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Graph, Node, Origin, node_ids, present, scopes, walk
 
 _MOST_LISTED = 40
@@ -55,7 +55,11 @@ class Placer:
         for key, backend in self.pins.items():
             meant = _meant(key, graph)
             if not meant:
-                raise BevelError(f"the pin {quoted(key)} is no node's id, name or operator type")
+                names = (name for node in walk(graph) for name in _names(node))
+                raise BevelError(
+                    f"the pin {quoted(key)} is no node's id, name or operator type"
+                    + near_matches(str(key), names)
+                )
             inner = [n for node in meant for body in node.subgraphs for n in walk(body)]
             self._pinned.update((node.origins[0], backend) for node in (*meant, *inner))
 
@@ -87,7 +91,7 @@ class Placer:
 
     def place(self, node: Node, *, typed: bool = True) -> Placement:
         """Without `typed`, only running the node will give the types of its outputs."""
-        declined = []
+        declined: list[tuple[str, str]] = []
         pinned = self.pin(node) is not None
         for backend in self.candidates(node):
             reason = _declines(backend, node, typed)
@@ -122,8 +126,12 @@ def _meant(key: int | str, graph: Graph) -> list[Node]:
 
 
 def _is_called(node: Node, key: str) -> bool:
+    """Operator types match whole, so that a glob meant for names takes in no others."""
+    op, op_type, *names = _names(node)
+    return key in (op, op_type, *names) or any(name and fnmatchcase(name, key) for name in names)
+
+
+def _names(node: Node) -> list[str]:
     origin = node.origins[0]
-    names = [origin.name, *(value.name for value in present(node.outputs))]
-    return key in (origin.op, origin.op.rpartition(".")[2], *names) or any(
-        name and fnmatchcase(name, key) for name in names
-    )
+    outputs = (value.name for value in present(node.outputs))
+    return [origin.op, origin.op.rpartition(".")[2], origin.name, *outputs]

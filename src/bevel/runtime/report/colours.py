@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import cycle
 
 from bevel.graph import Graph, Node, Origin
+from bevel.graph.dot import to_dot
 from bevel.runtime.plan import Plan, numbered
 
 PALETTE = (
@@ -41,4 +42,4 @@ def coloured_dot(graph: Graph, plan: Plan) -> str:
         labels = (places.get((origin.scope, origin.id)) for origin in node.origins)
         return legend[next(filter(None, labels), _NOWHERE)]
 
-    return graph.to_dot(colour, legend)
+    return to_dot(graph, colour, legend)
