@@ -76,6 +76,8 @@ class Schedule:
     def output(self, order: Sequence[int] | None = None) -> Output:
         """A new tensor for the current node's result, by way of the chain after it, if any."""
         node, last = self.nodes[0], self.nodes[-1]
+        # What leaves the partition is row-major, and kernels can write with any strides.
+        order = None if last.output.is_output else order
         tensor = self.allocate(last.output.dtype, last.output.shape, order)
         if last.op != "bevel.Elementwise":
             return Output(tensor)
