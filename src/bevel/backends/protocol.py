@@ -88,7 +88,9 @@ class Backend(Protocol):
 
     A backend sees the file's own operators, unless it has the attribute `lowered = True`, which
     asks for Bevel's core operators. If it takes "bevel.ShapeFusion", it supplies the values that
-    follow from shapes itself; otherwise they are inputs of its partitions.
+    follow from shapes itself; otherwise they are inputs of its partitions. If it has a method
+    `output_types(node)`, that is asked to type operators for which Bevel has no rule, and gives a
+    `TensorType` for each output, or None.
     """
 
     name: str

@@ -4,7 +4,9 @@ Nothing here fails. An entry that cannot be read is absent, and one that cannot 
 """
 
 import os
+import re
 import stat
+import time
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -16,6 +18,9 @@ from bevel.limits import Limit
 CACHE_BYTES = Limit("BEVEL_MAX_CACHE_BYTES", 4 << 30)
 SECTIONS = ("objects", "plans", "programs")
 _CHECKSUM_BYTES = 16
+# Every name that Bevel gives has a digest in it. Nothing else in these folders is counted or removed.
+_OWN_NAME = re.compile(r"[0-9a-f]{16}")
+_ABANDONED_SECONDS = 3600
 
 
 def root() -> Path:
@@ -51,9 +56,14 @@ def read(section: str, name: str) -> bytes | None:
 
 def write(section: str, name: str, data: bytes) -> None:
     place = folder(section)
-    if place is not None:
-        with suppress(BevelError), atomic_write(place / name) as file:
-            file.write(_checksum(name, data) + data)
+    if place is None:
+        return
+    checksum = _checksum(name, data)
+    with suppress(BevelError), atomic_write(place / name) as file:
+        file.write(checksum + data)
+    # Listing the cache takes longer than a small write, so one write in 256 does it.
+    if checksum[0] == 0:
+        trim()
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
@@ -62,16 +72,19 @@ def entries() -> list[tuple[Path, os.stat_result]]:
         with suppress(OSError):
             for path in (root() / section).iterdir():
                 with suppress(OSError):
-                    found.append((path, path.stat()))
+                    if _OWN_NAME.search(path.name):
+                        found.append((path, path.stat()))
     return found
 
 
 def trim(limit: int | None = None) -> None:
-    """Removes the entries used longest ago until the rest fit the limit."""
+    """Removes the entries used longest ago until the rest fit, and what killed writers left."""
     room = CACHE_BYTES.value if limit is None else limit
     for path, status in sorted(entries(), key=lambda e: -max(e[1].st_atime, e[1].st_mtime)):
         room -= max(status.st_size, 1)
-        if room < 0:
+        if room < 0 or (
+            path.suffix == ".part" and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        ):
             with suppress(OSError):
                 path.unlink()
 

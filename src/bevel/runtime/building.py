@@ -24,7 +24,9 @@ from bevel.runtime.specialize import Specialization
 from bevel.runtime.static_control import batch_graph, settle_bodies, settled_body
 from bevel.runtime.variant import HostStep, Variant
 
-_HEAVY_WORK = 1_000_000
+# A node is heavy if it does this much at middling sizes, or is of a kind that usually does.
+_HEAVY_WORK = 100_000
+_HEAVY_KINDS = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 
 
 def build_variant(done: Specialization, context: Context) -> Variant:
@@ -47,7 +49,7 @@ def build_variant(done: Specialization, context: Context) -> Variant:
     if refused := [p for p in (placements | interpreted).values() if p.backend is None]:
         raise Unsupported(refused)
     dissolve_islands(placements, context.placer.backends, set(leaving))
-    _warn_of_heavy_fallbacks(placements, context)
+    _warn_of_heavy_fallbacks(placements | interpreted, context)
     groups = partition({node: p.backend for node, p in placements.items() if p.backend})
 
     made = {value for node in typed for value in node.outputs}
@@ -136,9 +138,15 @@ def _warn_of_heavy_fallbacks(placements: dict[Node, Placement], context: Context
     for node, placement in placements.items():
         backend = placement.backend
         fell_back = placement.declined and backend is not None and backend.name == "reference"
-        if fell_back and max(nominal(flops(node)), nominal(node.output.size)) >= _HEAVY_WORK:
+        if fell_back and _is_heavy(node):
             message = f"{node} runs on the slow reference backend ({placement.reason})"
             context.warn_once(node.op, message)
+
+
+def _is_heavy(node: Node) -> bool:
+    values = present((*node.inputs, *node.outputs))
+    work = (flops(node), *(value.size for value in values if value.type.is_complete))
+    return any(kind in node.op for kind in _HEAVY_KINDS) or max(map(nominal, work)) >= _HEAVY_WORK
 
 
 def _is_shape_arithmetic(node: Node) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from bevel.errors import BevelError
-from bevel.graph import Graph, Model, copy_graph
+from bevel.graph import Graph, Model, copy_graph, scopes
 from bevel.runtime.context import Context
 from bevel.runtime.entry import Entry, make_entry
 from bevel.runtime.feeds import check_names, port_of
@@ -17,6 +17,7 @@ from bevel.runtime.placement import give_origins
 from bevel.runtime.signature import open_spec
 
 _MOST_ENTRIES = 8
+_MOST_COPIED_BYTES = 2 << 30
 
 
 class CompiledModel:
@@ -84,4 +85,16 @@ def _runnable_graph(model: Model) -> Graph:
 
         graph = lower(model)
     give_origins(graph)
+    if model.meta.get("external_files"):
+        _own_weights(graph)
     return graph
+
+
+def _own_weights(graph: Graph) -> None:
+    """External data is mapped, so it would change under the session if its file were rewritten."""
+    values = [value for _, body in scopes(graph) for value in body.values.values()]
+    weights = [(value, value.data) for value in values if value.data is not None]
+    if sum(array.nbytes for _, array in weights) <= _MOST_COPIED_BYTES:
+        for value, array in weights:
+            value.data = array.copy()
+            value.known = None if value.known is None else value.data

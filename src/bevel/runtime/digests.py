@@ -46,7 +46,8 @@ def was_settled(status: tuple[int, ...], moment: int) -> bool:
 
 
 def remember(status: tuple[int, ...], found: str) -> None:
-    if status[2] >= _WORTH_REMEMBERING_BYTES:
+    """Not on a file system that keeps whole seconds: images often give every file one date."""
+    if status[2] >= _WORTH_REMEMBERING_BYTES and status[-1] % _SECOND:
         store.write("plans", _note_name(status), found.encode())
 
 

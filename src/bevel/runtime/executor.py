@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Executor:
         self.shortcut: Shortcut = no_shortcut
         self._arenas: dict[int, Arena] = {}
         self._bindings: dict[Hashable, Binding] = {}
+        self._settled: WeakSet[Binding] = WeakSet()
         self._held_bytes = 0
         self._latest: Binding | None = None
         self._large_runs = 0
@@ -91,6 +93,7 @@ class Executor:
         if binding.fixed is None:
             pairs = zip(binding.variant.layouts, binding.placed, strict=True)
             arenas = [self.reserve(layout.memory, size) for layout, (_, size) in pairs]
+            self._settled.add(binding)
             return slots + binding.settle(arenas)
         return slots + binding.fixed
 
@@ -141,15 +144,16 @@ class Executor:
         self._large_runs += 1
         if self._large_runs % _REVIEW_RUNS == 0:
             # Only those that have run since the last review are settled.
-            used = [b.arena_bytes for b in self._bindings.values() if b.fixed is not None]
+            used = [binding.arena_bytes for binding in self._settled]
             self._unsettle()
             if 4 * max(used, default=0) < self.arena_bytes:
                 self._arenas, self.arena_bytes = {}, 0
 
     def _unsettle(self) -> None:
         self.shortcut, self._latest = no_shortcut, None
-        for binding in self._bindings.values():
+        for binding in self._settled:
             binding.unsettle()
+        self._settled.clear()
 
     def _remember(self, keys: Sequence[Hashable], binding: Binding) -> None:
         bindings = self._bindings

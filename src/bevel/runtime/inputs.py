@@ -78,7 +78,7 @@ class Inputs:
             for dim in needed.shape:
                 self.facts.concrete(dim)
             return self._make_symbols(needed, _MOST_READ)
-        sources, nodes = _unknown_ancestry(needed)
+        sources, nodes = unknown_ancestry(needed)
         if not all(self._is_traceable(source, needed) for source in sources):
             return False
         restore_facts, reads = checkpoint(self.facts), dict(self._reads)
@@ -176,7 +176,7 @@ def _element_symbol(name: str, dtype: DType) -> Expr:
     return symbol(name, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _unknown_ancestry(value: Value) -> tuple[list[Value], list[Node]]:
+def unknown_ancestry(value: Value) -> tuple[list[Value], list[Node]]:
     """The inputs with unknown elements that `value` follows from, and the nodes on the way."""
     values = [value]
     seen = {value}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
@@ -35,6 +35,21 @@ def checked_options(threads: int | None, precision: str) -> Options:
     if not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
         raise BevelError(f"threads must be from 1 to {_MOST_THREADS}, not {quoted(threads)}")
     return Options(int(threads), precision)
+
+
+def checked_backends(backends: Any) -> list[str | Backend]:
+    if not isinstance(backends, Iterable):
+        raise BevelError(f"backends must be a list of names or backends, not {quoted(backends)}")
+    listed = list[str | Backend](backends.split(",") if isinstance(backends, str) else backends)
+    if not listed:
+        raise BevelError("backends is empty; name at least one, such as 'cpu'")
+    return listed
+
+
+def checked_pins(pins: Any) -> dict[int | str, str]:
+    if pins is not None and not isinstance(pins, Mapping):
+        raise BevelError(f"pins must map nodes to the names of backends, not be {quoted(pins)}")
+    return dict(pins or {})
 
 
 def open_model(
@@ -79,8 +94,6 @@ def _shelf(source: Source, backends: Sequence[str | Backend], options: Options) 
 
 
 def _placer(wanted: Sequence[str | Backend], pins: Mapping[Any, str], options: Options) -> Placer:
-    if not wanted:
-        raise BevelError("backends is empty; name at least one, such as 'cpu'")
     backends = [open_backend(item, options) for item in wanted]
     named = {backend.name: backend for backend in reversed(backends)}
     named |= {n: b for n, b in zip(wanted, backends, strict=True) if isinstance(n, str)}

@@ -17,11 +17,11 @@ def scan_to_loop(scan: Node) -> list[Node]:
 
     The Loop has one attribute more than ONNX's: "scan_output_axes", where its trips are stacked.
     """
+    if scan.version < 9:
+        _nest_in_batch(scan)
     graph, body, attributes = scan.graph, scan.attributes["body"], scan.attributes
     operands = present(scan.operands)
     state_count = len(operands) - attributes["num_scan_inputs"]
-    if scan.version < 9:
-        raise BevelError(f"{scan}: Scan of opset 8 is not supported; convert the model to opset 9")
     if not 0 <= state_count < len(operands) or len(body.inputs) != len(operands):
         raise BevelError(f"{scan}: its inputs do not match those of its body")
     states, scanned = operands[:state_count], operands[state_count:]
@@ -56,6 +56,24 @@ def scan_to_loop(scan: Node) -> list[Node]:
             graph.replace_uses(old, new)
     graph.erase(scan)
     return made
+
+
+def _nest_in_batch(scan: Node) -> None:
+    """Opset 8 scans axis 1 for each index of axis 0, which is one later Scan inside another."""
+    if scan.input(0) is not None:
+        raise BevelError(f"{scan}: sequence_lens is not supported; convert the model to opset 9")
+    batch = Graph("batch", scan.graph.opsets)
+    batch.captures = [batch.new_value() for _ in scan.captures]
+    for _ in scan.operands[1:]:
+        batch.mark_input(batch.new_value())
+    attributes = {**scan.attributes, "scan_input_directions": scan.attributes.get("directions")}
+    inner = Node(batch, "Scan", "", _OPSET, attributes)
+    inner.inputs, inner.capture_count = (*batch.inputs, *batch.captures), scan.capture_count
+    inner.outputs, inner.origins = tuple(batch.new_value() for _ in scan.outputs), scan.origins
+    batch.attach(inner)
+    batch.set_outputs(present(inner.outputs))
+    scan.graph.set_inputs(scan, scan.inputs[1:])
+    scan.attributes = {"body": batch, "num_scan_inputs": len(batch.inputs)}
 
 
 def _setting(scan: Node, name: str, count: int) -> list[int]:

@@ -13,7 +13,13 @@ from bevel.runtime.arrays import detached
 from bevel.runtime.executor import Executor
 from bevel.runtime.feeds import Port, require_names
 from bevel.runtime.freezing import Frozen
-from bevel.runtime.opening import Source, checked_options, open_model
+from bevel.runtime.opening import (
+    Source,
+    checked_backends,
+    checked_options,
+    checked_pins,
+    open_model,
+)
 from bevel.runtime.runner import Runner
 
 if TYPE_CHECKING:
@@ -37,8 +43,8 @@ class Session:
         pins: Mapping[int | str, str] | None = None,
     ) -> None:
         options = checked_options(threads, precision)
-        backends = backends.split(",") if isinstance(backends, str) else list(backends)
-        self._model = open_model(model, backends, pins or {}, options)
+        backends, pins = checked_backends(backends), checked_pins(pins)
+        self._model = open_model(model, backends, pins, options)
         self.threads = options.threads
         self.precision = precision
         self.backends = self._model.backends
@@ -47,7 +53,7 @@ class Session:
             "threads": threads,
             "backends": backends,
             "precision": precision,
-            "pins": dict(pins or {}),
+            "pins": pins,
         }
         self._idle: list[Executor] = []
 

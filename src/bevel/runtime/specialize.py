@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bevel.dims import (
@@ -40,6 +39,7 @@ from bevel.runtime.static_control import (
     static_loop,
     typed_loop_body,
 )
+from bevel.runtime.trip_slices import follows_counter, slice_as_gather
 
 # Each branch on an input's elements doubles the variants, so only this many are decided so.
 _MOST_DATA_BRANCHES = 3
@@ -64,13 +64,15 @@ class Specialization:
         self.blocked: set[Node] = set()
         self.typed_bodies: dict[Node, Graph] = {}
         self.branches: list[Any] = outer.branches if outer else []
-        self._is_nested = outer is not None
+        self._owner: Node | None = None
         self._late: set[Value] = set()
         self._seen: set[Node] = set()
 
-    def nested(self, body: Graph) -> Specialization:
+    def nested(self, body: Graph, owner: Node) -> Specialization:
         """For a body that runs natively, where a node that cannot be typed is `NotStatic`."""
-        return Specialization(body, self.placer, self.inputs, self)
+        inner = Specialization(body, self.placer, self.inputs, self)
+        inner._owner = owner
+        return inner
 
     def walk(self) -> None:
         # Replacing a graph output can add an Identity, which a second round finds.
@@ -94,13 +96,17 @@ class Specialization:
             if node.op == "Scan":
                 return scan_to_loop(node)
             if node.op == "Loop":
-                return self._loop(node)
+                return self._try_natively(node, self._static_loop, self.hosted)
+            if node.op == "Split":
+                _name_outputs(node)
             typed = self._infer(node)
         except UnknownContents as need:
             if self.inputs.read(need.value):
                 return self._visit(node)
+            if (gathers := self._moving_slice(node)) is not None:
+                return gathers
             computed = need.value.producer is not None and need.value.graph is self.graph
-            return self._set_aside(node, self.blocked if computed else self.hosted)
+            return self._set_aside(node, self.blocked if computed else self.hosted, need.value)
         if node.op == "Identity" and self.placer.pin(node) is None:
             return _bypass(node)
         if typed and (fold_node(node) or all(v.known is not None for v in present(node.outputs))):
@@ -115,7 +121,10 @@ class Specialization:
             value.type, value.known = TensorType(), None
         try:
             infer_node(node)
-        except (NoRule, UnknownType):
+        except NoRule:
+            if not self.placer.infer(node):
+                return False
+        except UnknownType:
             return False
         values = present((*node.inputs, *node.outputs))
         if not all(v.type.is_complete and v.dtype != object for v in values):
@@ -127,9 +136,9 @@ class Specialization:
             return None
         return lower_node(node) if self.placer.wants_lowering(node, typed=typed) else None
 
-    def _set_aside(self, node: Node, among: set[Node]) -> tuple[()]:
-        if self._is_nested:
-            raise NotStatic
+    def _set_aside(self, node: Node, among: set[Node], needed: Value | None = None) -> tuple[()]:
+        if self._owner is not None:
+            raise NotStatic(needed)
         among.add(node)
         for value in present(node.outputs):
             self._late.add(value)
@@ -151,35 +160,50 @@ class Specialization:
         if flag.known is None:
             may_read = sum(map(self.inputs.is_read, self.branches)) < _MOST_DATA_BRANCHES
             if not (may_read and self.inputs.read(flag)):
-                with self._attempt():
-                    return static_if(node, self)
-                return self._set_aside(node, self.blocked)
+                return self._try_natively(node, lambda _: static_if(node, self), self.blocked)
         condition = self.facts.resolve(not_equal(flag.contents.item(), 0))
         taken = self.facts.choose(condition)
         if isinstance(condition, Expr):
             self.branches.append(condition if taken else 1 - condition)
         return inline_branch(node, taken)
 
-    def _loop(self, node: Node) -> Sequence[Node]:
-        with self._attempt():
-            body = typed_loop_body(node, self)
-            if has_known_length(node, body):
-                return static_loop(node, body)
-            self.typed_bodies[node] = body
-        return self._set_aside(node, self.hosted)
+    def _static_loop(self, node: Node) -> list[Node] | None:
+        body = typed_loop_body(node, self)
+        if has_known_length(node, body):
+            return static_loop(node, body)
+        self.typed_bodies[node] = body
+        return None
 
-    @contextmanager
-    def _attempt(self) -> Iterator[None]:
-        """Takes back what was assumed of a body that cannot be typed ahead of running it.
-
-        A fault in a body counts only if a run meets it.
-        """
+    def _try_natively(
+        self, node: Node, replace: Callable[[Node], list[Node] | None], otherwise: set[Node]
+    ) -> Sequence[Node]:
+        """A fault in a body counts only if a run meets it, so one here only sets the node aside."""
         restore_facts, branch_count = checkpoint(self.facts), len(self.branches)
+        needed = None
         try:
-            yield
-        except (BevelError, NotStatic, Undecided, UnknownType):
+            if (made := replace(node)) is not None:
+                return made
+        except (BevelError, NotStatic, Undecided, UnknownType) as obstacle:
             restore_facts()
             del self.branches[branch_count:]
+            needed = obstacle.needed if isinstance(obstacle, NotStatic) else None
+        if needed is not None and self.inputs.read(needed):
+            return self._visit(node)
+        return self._set_aside(node, otherwise, needed)
+
+    def _moving_slice(self, node: Node) -> list[Node] | None:
+        limit = self._owner.input(0) if self._owner and self._owner.op == "Loop" else None
+        if limit is None or not follows_counter(node, self.graph.inputs[0]):
+            return None
+        if limit.known is None:
+            raise NotStatic(limit)
+        return slice_as_gather(node, self.graph.inputs[0], limit.known.item())
+
+
+def _name_outputs(split: Node) -> None:
+    """Even a piece that nothing reads has a size, which places those after it."""
+    split.outputs = tuple(value or split.graph.new_value() for value in split.outputs)
+    split.graph.attach(split)
 
 
 def _bypass(identity: Node) -> tuple[()]:

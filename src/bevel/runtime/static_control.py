@@ -10,10 +10,12 @@ import numpy as np
 from bevel import limits
 from bevel.dims import INT64_MAX, Dim, Facts, less_equal, maximum, minimum, product
 from bevel.graph import Graph, Node, Value, extract, present
+from bevel.ops.contents import is_small
 from bevel.passes.infer import canonicalize
 from bevel.passes.rewrite import Patch
 from bevel.runtime.bodies import enter_body, loop_body, stack_axes, unknown_captures
 from bevel.runtime.carving import needed_nodes, supply_known
+from bevel.runtime.inputs import unknown_ancestry
 
 if TYPE_CHECKING:
     from bevel.runtime.specialize import Specialization
@@ -26,7 +28,13 @@ _NATIVE = "cpu"
 
 
 class NotStatic(Exception):
-    """A shape in the body depends on the trip or on data, or the body needs several backends."""
+    """A shape in the body depends on the trip or on data, or the body needs several backends.
+
+    Knowing the elements of `needed`, if there is such a value, might remove the obstacle.
+    """
+
+    def __init__(self, needed: Value | None = None) -> None:
+        self.needed = needed
 
 
 def typed_loop_body(loop: Node, outer: Specialization) -> Graph:
@@ -39,7 +47,7 @@ def typed_loop_body(loop: Node, outer: Specialization) -> Graph:
     for value, dtype in zip(loop.operands, (np.int64, bool), strict=False):
         if value is not None:
             _require_scalar(value, dtype, outer)
-    _type_body(body, outer)
+    _type_body(body, loop, outer)
     _require_scalar(body.outputs[0], bool, outer)
     _require_same_types(body.inputs[1:], body.outputs[1 : len(body.inputs)], outer)
     return body
@@ -99,7 +107,7 @@ def static_if(branch: Node, outer: Specialization) -> list[Node]:
     for body in bodies.values():
         if body.inputs or len(body.outputs) != len(branch.outputs):
             raise NotStatic
-        _type_body(body, outer)
+        _type_body(body, branch, outer)
         _require_modest_sizes(body, outer)
     _require_same_types(bodies["then_branch"].outputs, bodies["else_branch"].outputs, outer)
     flag, count = branch.inputs[0], len(branch.outputs)
@@ -140,14 +148,28 @@ def _loop_node(
     )
 
 
-def _type_body(body: Graph, outer: Specialization) -> None:
+def _type_body(body: Graph, owner: Node, outer: Specialization) -> None:
     if not all(v.type.is_complete and v.dtype != object for v in (*body.inputs, *body.captures)):
         raise NotStatic
-    outer.nested(body).walk()
+    try:
+        outer.nested(body, owner).walk()
+    except NotStatic as obstacle:
+        if obstacle.needed is not None and obstacle.needed.graph is body:
+            raise NotStatic(_outer_source(obstacle.needed, owner)) from None
+        raise
     for node in needed_nodes(list(body), body.outputs):
         backend = outer.placer.place(node).backend
         if backend is None or backend.name != _NATIVE:
             raise NotStatic
+
+
+def _outer_source(needed: Value, owner: Node) -> Value | None:
+    """A capture that `needed` follows from, if only small integer ones and the counter decide it."""
+    outer = dict(zip(needed.graph.captures, unknown_captures(owner), strict=True))
+    sources = [v for v in unknown_ancestry(needed)[0] if v not in needed.graph.inputs[:1]]
+    if sources and all(v in outer and v.dtype.kind in "biu" and is_small(v.type) for v in sources):
+        return outer[sources[0]]
+    return None
 
 
 def _require_native(node: Node, outer: Specialization) -> None:

@@ -88,7 +88,7 @@ class Shelf:
         with suppress(BevelError, MemoryError, OSError, RecursionError):
             pieces = list(self._pieces(model))
             size = sum(piece.nbytes for piece in pieces)
-            if size <= store.CACHE_BYTES.value // 2:
+            if size <= store.CACHE_BYTES.value // 2 and _are_unchanged(self._external):
                 _write(folder / self._name, pieces)
             if size >= _LARGE_ENTRY_BYTES or self._name.startswith("0"):
                 store.trim()
@@ -138,14 +138,16 @@ class Shelf:
         start = _CHECKSUM_BYTES + _LENGTH_BYTES
         end = start + int.from_bytes(whole[_CHECKSUM_BYTES:start], "little")
         folders, external, spans = json.loads(bytes(whole[start:end]))
-        if external and folders != self._folders:
-            return None
-        if any(digests.file_digest(Path(name)) != digest for name, digest in external):
+        if external and (folders != self._folders or not _are_unchanged(external)):
             return None
         self._external = external
         pickled, *buffers = (whole[end + offset : end + offset + size] for offset, size in spans)
         model: CompiledModel = pickle.loads(pickled, buffers=buffers)
         return model
+
+
+def _are_unchanged(files: Iterable[tuple[str, str]]) -> bool:
+    return all(digests.file_digest(Path(name)) == digest for name, digest in files)
 
 
 def _checksum(path: Path, pieces: Iterable[bytes | memoryview]) -> str:

@@ -8,7 +8,7 @@ from bevel.backends.cpu.kernels.copying import copy, laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Label, Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import INT64_MAX
+from bevel.dims import INT64_MAX, Dim, maximum
 from bevel.graph import Graph, Node, present
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
@@ -33,8 +33,11 @@ def loop(
     held = tuple(stack.as_bits() for stack in stacks)
     s.launch(_enter_loop, counters, first, limit, room, held, items=1, cost=1, jump=end)
     s.place(top)
+    first_call = len(s.calls)
     counter = trip.broadcast_to(body.inputs[0].shape)
     condition, *results = s.add_graph(body, [counter, *states, *rest[count:]])
+    for call in s.calls[first_call:]:
+        call.info = call.info._replace(flops=call.info.flops * _certain_trips(node, body))
     for result, stack in zip(results[count:], stacks, strict=True):
         source, size = laid_out(s, result).as_bits(), result.size
         s.launch(_stack_row, stack.as_bits(), source, row, size, items=1, cost=size // 4)
@@ -58,6 +61,15 @@ def branch(
     _assign(s, s.add_graph(else_branch, captures), results)
     s.place(end)
     return results
+
+
+def _certain_trips(node: Node, body: Graph) -> Dim:
+    """How many trips a loop makes, or 0 if only running tells."""
+    first, limit, going = present(node.operands)[:3]
+    flags = going.constant, body.outputs[0].constant
+    if first.known is None or limit.known is None or not all(f is not None and f for f in flags):
+        return 0
+    return maximum(limit.known.item() - first.known.item(), 0)
 
 
 def _writable(s: Schedule, x: Tensor, others: Sequence[Tensor]) -> Tensor:
