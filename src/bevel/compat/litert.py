@@ -114,7 +114,10 @@ class _Subgraph:
             self.session = self.session or self._compiled()
             states = {name: array.shape for name, array in self.state.items()}
             sizes = self.session.runner().reshape(shapes | states).shapes
-        self.shapes |= {name: shape for name, shape in sizes.items() if shape is not None}
+        for name, shape in sizes.items():
+            # A size that depends on the data is 1 until a run has told it, as in the file.
+            if shape is not None:
+                self.shapes[name] = tuple(1 if size is None else size for size in shape)
         self.inputs = {v.name: np.zeros(shapes[v.name], v.dtype) for v in self.graph.inputs}
         self.results, self.last_feeds = {}, {}
         self.reset()
@@ -141,7 +144,8 @@ class _Subgraph:
             return value.constant
         if self.session is None or not self.last_feeds:
             return np.zeros(self.shapes[name], value.dtype)
-        return self.session.run(self.last_feeds, outputs=[name])[name]
+        computed: Array = self.session.run(self.last_feeds, outputs=[name])[name]
+        return computed
 
     def set(self, value: Value, data: Any) -> None:
         target, array, name = self.buffer(value), np.asarray(data), quoted(value.name)
@@ -172,7 +176,9 @@ class _Subgraph:
         shape = self.shapes[value.name] if result is None else result.shape
         signature = tensor and tensor.table.fields["shape_signature"]
         quantization = value.type.quantization
-        scales, zero_points = (quantization.scales, quantization.zero_points) if quantization else ((), ())
+        scales, zero_points = (
+            (quantization.scales, quantization.zero_points) if quantization else ((), ())
+        )
         return {
             "name": value.name,
             "index": self.indices[value],

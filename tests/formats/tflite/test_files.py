@@ -94,7 +94,7 @@ def test_onert_runs_a_circle_file(real_model, needs, tmp_path):
     needs("onert")
     from onert import infer
 
-    model, path = bevel.load(real_model("face")), tmp_path / "face.circle"
+    model, path = bevel.load(real_model("hand")), tmp_path / "hand.circle"
     for node in list(model.graph):  # onert has no float16.
         if node.op_type == "DEQUANTIZE":
             weights = model.graph.add_constant(node.inputs[0].data.astype(np.float32))
@@ -184,6 +184,17 @@ def test_a_cut_mends_what_it_makes_stale(caplog):
     assert [entry["tensorIndex"] for entry in signature["inputs"]] == main["inputs"]
     assert signature["outputs"] == [{"name": b"out", "tensorIndex": main["outputs"][0]}]
     assert len(schema.ModelT.InitFromPackedBuf(part).buffers) == 1 + 2 + 2
+
+
+def test_a_cut_that_gives_out_weights_warns_of_xnnpack(caplog):
+    graph = Graph("main", {})
+    (w,) = add_operator(graph, "DEQUANTIZE", [weights(4, dtype=np.float16)], [floats(4)])
+    graph.set_outputs(add_operator(graph, "ADD", [floats(4), w], [floats(4)]))
+    model = bevel.load(to_bytes(graph))
+    assert [node.op_type for node in bevel.select(model, ids="1").graph] == ["DEQUANTIZE", "ADD"]
+    assert "XNNPACK" not in caplog.text
+    bevel.select(model, ids="0")
+    assert "XNNPACK" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["face", "pose"])

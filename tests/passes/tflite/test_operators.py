@@ -193,7 +193,9 @@ def test_an_operator_computes_natively_what_litert_does(op, inputs, outputs, opt
     # The size of WHERE's result depends on the data.
     backends = ["cpu", "reference"] if op == "WHERE" else ["cpu"]
     actual = bevel.Session(data, threads=1, backends=backends).run(feeds)
-    assert_close(actual, run_litert(data, feeds), tolerance=1e-5)
+    # The reference LRN leaves out the last channel of each window; the usual one does not.
+    expected = run_litert(data, feeds, reference=op != "LOCAL_RESPONSE_NORMALIZATION")
+    assert_close(actual, expected, tolerance=1e-5)
 
 
 def quantized_cases(dtype):

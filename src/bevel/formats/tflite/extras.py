@@ -87,11 +87,25 @@ def after_cut(part: Model) -> list[str]:
         for signature in extras.signatures
         if signature.graph is not None
     ]
+    notices += [
+        f"the output {quoted(value.name)} is only unpacked weights, which LiteRT cannot give out "
+        "while it uses XNNPACK"
+        for value in part.graph.outputs
+        if value.producer and _is_weight(value)
+    ]
     signatures = tuple(s for s in extras.signatures if s.graph is None)
     layout = None if extras.other_graphs else extras.layout
     extras = replace(extras, other_graphs=(), signatures=signatures, layout=layout)
     part.meta["tflite"] = refreshed(extras, part.graph, notices)
     return notices
+
+
+def _is_weight(value: Value) -> bool:
+    while (node := value.producer) and node.op_type in ("DEQUANTIZE", "DENSIFY"):
+        if (packed := node.input(0)) is None:
+            return False
+        value = packed
+    return value.data is not None
 
 
 def refreshed(extras: Extras, graph: Graph, notices: list[str]) -> Extras:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from bevel.graph import Node, Value, present
+from bevel.graph.graph import DEFAULT_OPSET
 from bevel.limits import FOLDED_BYTES
+from bevel.ops.protos import dtype_to_code
 from bevel.ops.quantized import scale_axis
 from bevel.passes.rewrite import Constant, Match, Op, Patch, Pattern, rewrite, scalar
 
@@ -17,7 +19,10 @@ _FOLDED = {"Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
 def as_float(patch: Patch, x: Value) -> Value:
     if x.constant is None:
-        return patch.cast(x, np.float32)
+        # The newest integer types came to Cast together with the quantizing operators.
+        version = max(patch.node.version, DEFAULT_OPSET)
+        to = dtype_to_code(np.dtype(np.float32))
+        return x if x.dtype == np.float32 else patch.add("Cast", x, to=to, version=version)
     FOLDED_BYTES.check(4 * x.constant.size, f"the size of {patch.node}'s result")
     return patch.constant(x.constant, np.float32)
 

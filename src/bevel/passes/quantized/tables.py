@@ -26,10 +26,10 @@ def tabulate(graph: Graph) -> None:
     for node in graph:
         if function := _function(node, functions):
             functions[node.output] = function
-    for value, function in reversed(functions.items()):
-        node = value.producer
-        if node is not None and node in graph and node.op == "QuantizeLinear":
-            _replace(node, function)
+    for function in reversed(functions.values()):
+        last = function.nodes[-1]
+        if last in graph and last.op == "QuantizeLinear":
+            _replace(last, function)
 
 
 def _function(node: Node, known: dict[Value, _Function]) -> _Function | None:
@@ -51,7 +51,7 @@ def _replace(node: Node, function: _Function) -> None:
     arrays: dict[Value, Array] = {function.source: every_byte}
     try:
         for step in function.nodes:
-            inputs = [v and (arrays[v] if v in arrays else v.contents) for v in step.inputs]
+            inputs = [v and arrays.get(v, v.constant) for v in step.inputs]
             (arrays[step.output],) = evaluate(step, inputs)
     except BevelError:
         return  # The byte that it fails on may never come.

@@ -165,7 +165,7 @@ class Builder:
 
     def dequantized(self, x: Value, quantization: Quantization) -> Value:
         if x.dtype == np.int64:
-            scales = np.float32(quantization.scales)
+            scales = np.array(quantization.scales, np.float32)
             return self.add("Mul", self.cast(x, np.float32), scales)
         return self._converted("DequantizeLinear", x, quantization, x.dtype)
 

@@ -73,8 +73,9 @@ def _product(b: Builder, x: Value, y: Value) -> Value:
     if not (
         quantization
         and weights is not None
-        and (x.dtype, y.dtype, y.rank) == (np.float32, np.int8, 2)
-        and x.rank >= 2
+        and x.dtype == np.float32
+        and y.dtype == np.int8
+        and x.rank >= y.rank == 2
         and 0 < len(weights) <= MOST_BYTE_PRODUCTS
         and quantization.axis != 0
         and not any(quantization.zero_points)

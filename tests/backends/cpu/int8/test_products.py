@@ -94,6 +94,7 @@ def test_convolutions_are_exact_on_every_target(target, shape, filters, options)
             (3, 8, 1, 1),
             {"strides": [2, 2], "dtypes": (U8, U8), "w_zero": [0, 9, 255]},
         ),
+        ((1, 2, 6, 6), (64, 2, 2, 1), {"pads": [1] * 4, "w_zero": -99, "free": (1,)}),
         ((2, 7, 30, 31), (70, 7, 3, 3), {"pads": [1] * 4, "free": (0, 2, 3), "threads": 3}),
     ],
 )
@@ -110,15 +111,16 @@ def test_the_largest_products_do_not_saturate(target, largest):
     assert_close(run(model, {"x": x}, target), x.astype(np.int32) @ w.astype(np.int32))
 
 
-def test_one_compiled_product_takes_any_rows_and_a_zero_point_from_the_feed():
+@pytest.mark.parametrize("target", [None, VNNI], ids=["host", "vnni"])
+def test_one_compiled_product_takes_any_rows_and_a_zero_point_from_the_feed(target):
     w, w_zero = random_bytes((33, 100), U8), random_bytes(100, U8, 1)
     model = onnx_bytes(
-        """g (uint8[B, M, 33] x, uint8 zero) => (int32[B, M, 100] y)
+        """g (uint8[B, M, K] x, uint8 zero) => (int32[B, M, 100] y)
         { y = MatMulInteger(x, w, zero, w_zero) }""",
         w=w,
         w_zero=w_zero,
     )
-    session = guarded_session(model, threads=2)
+    session = guarded_session(model, target, threads=2)
     for rows, zero in [(1, 0), (0, 1), (13, 255), (150, 31)]:
         x = random_bytes((2, rows, 33), U8)
         expected = (x.astype(np.int32) - zero) @ (w.astype(np.int32) - w_zero)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bevel.dims import Dim, ceil_div, maximum, minimum, product
+from bevel.graph import Shape
 from bevel.jit.commands import Command
 from bevel.jit.values import Vec, at_most
 
 _ITEMS_PER_THREAD = 4
+_LEAST_CYCLES = 6000
 
 
 class Block(NamedTuple):
@@ -32,14 +34,17 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def over(
-        shape: tuple[Dim, ...], parts: int, threads: int, most_pixels: int, multiple: int
+        image: Shape, parts: int, threads: int, cycles: int, most_pixels: int, multiple: int = 1
     ) -> "Blocks":
-        """`shape` is [*outer, height, width]. Blocks start at multiples of `multiple` in a line."""
-        *outer, height, width = shape
+        """`image` is [*outer, height, width], and a part of one pixel takes `cycles`.
+
+        Blocks start at multiples of `multiple` in a line.
+        """
+        *outer, height, width = image
         size: Dim = max(most_pixels, 1)
         if threads > 1:
-            share = product(shape) * parts // (threads * _ITEMS_PER_THREAD)
-            size = minimum(size, maximum(share, 4 * multiple))
+            share = product(image) * parts // (threads * _ITEMS_PER_THREAD)
+            size = minimum(size, maximum(share, max(_LEAST_CYCLES // cycles, multiple)))
         width_one = maximum(width, 1)
         across = ceil_div(ceil_div(width_one, ceil_div(width_one, size)), multiple) * multiple
         return Blocks(tuple(outer), height, width, maximum(size // width_one, 1), across, parts)

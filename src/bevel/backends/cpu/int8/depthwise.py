@@ -15,7 +15,6 @@ from bevel.backends.cpu.int8.staging import converted, cover, fill_over, sign_fl
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import Dim
 from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
@@ -36,18 +35,12 @@ class Axis(NamedTuple):
 
 
 def convolve_depthwise(
-    s: Schedule,
-    x: Tensor,
-    zero: Tensor,
-    weights: Array,
-    frame: Window,
-    out: Results,
-    shape: tuple[Dim, ...],
+    s: Schedule, x: Tensor, zero: Tensor, weights: Array, frame: Window, out: Results
 ) -> None:
     """`x` is a dense [batch, height, width, channels], and `weights` [channels, height, width]."""
     factors, lanes = factors_for(s.target, weights), s.target.lanes
     depth = len(weights)
-    fold = out.foldable(lanes, shape[-1]) if frame.strides[1] == 1 else 1
+    fold = out.foldable(lanes) if frame.strides[1] == 1 else 1
     weights, out = np.tile(weights, (fold, 1, 1)), out.folded(fold)
     words, channels = as_words(weights.swapaxes(1, 2), factors).swapaxes(1, 2), len(weights)
     starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
@@ -56,9 +49,9 @@ def convolve_depthwise(
 
     stride, extent, bands = frame.strides[1] * fold, frame.extents[1] + fold - 1, words.shape[1]
     most_pixels = max(_LINE_BYTES // (4 * bands * depth * stride), 8)
-    blocks = Blocks.over((*shape[:-1], shape[-1] // fold), 1, s.threads, most_pixels, 1)
     pitch = -(-((most_pixels - 1) * stride + extent) * depth // lanes) * lanes + lanes
     cycles = len(starts) * (words[0].size * factors.instructions + out.recipe.cycles + 6 * stride)
+    blocks = Blocks.over(out.image, 1, s.threads, cycles // 2, most_pixels)
     s.launch(
         _integer_depthwise,
         x,

@@ -51,7 +51,9 @@ def _multiply(s: Schedule, x: Tensor, zero: Tensor, weights: Array, out: Results
     """A matrix is an image of one line."""
     line = (1, 1, product(x.shape[:-1]))
     x = reshaped(s, laid_out(s, x), (*line, x.shape[-1]))
-    convolve(s, x, zero, weights.reshape(len(weights), 1, 1, -1), _POINT, out, line)
+    convolve(
+        s, x, zero, weights.reshape(len(weights), 1, 1, -1), _POINT, 1, out._replace(image=line)
+    )
 
 
 @emitter("MatMulInteger", dtypes=(U8, I8), check=_declines)
@@ -65,8 +67,9 @@ def matmul_integer(
     node: Node,
     epilogue: Node | None = None,
 ) -> Tensor:
-    out = Results.of(s, node, epilogue, tuple(range(x.rank)))
-    _multiply(s, x, _or_zero(x_zero, x), _centred(w.permute((1, 0)), w_zero), out)
+    weights = _centred(w.permute((1, 0)), w_zero)
+    out = Results.of(s, node, epilogue, range(x.rank), len(weights))
+    _multiply(s, x, _or_zero(x_zero, x), weights, out)
     return out.tensor
 
 
@@ -83,20 +86,19 @@ def conv_integer(
     group: int = 1,
 ) -> Tensor:
     order, frame, zero = channels_last(x.rank), window(node), _or_zero(x_zero, x)
-    out = Results.of(s, node, epilogue, order)
     x, weights = x.permute(order), _centred(w.permute(order), w_zero)
-    shape = out.tensor.shape[:-1]
+    out = Results.of(s, node, epilogue, order, len(weights))
     if x.rank == 3:
         x, weights = reshaped(s, x, (x.shape[0], 1, *x.shape[1:])), weights[:, None]
         frame = Window._make((plain[0], *own) for plain, own in zip(_POINT, frame, strict=True))
-        shape = (shape[0], 1, shape[1])
+        out = out._replace(image=(out.image[0], 1, out.image[1]))
     is_depthwise = group > 1 and weights.shape[-1] == 1 and x.rank == 4
     if is_depthwise and math.prod(frame.kernel) <= MOST_TAPS:
         repeated = x.repeated(x.rank, len(weights) // group)
         x = reshaped(s, laid_out(s, repeated), (*x.shape[:-1], len(weights)))
-        convolve_depthwise(s, x, zero, weights[..., 0], frame, out, shape)
+        convolve_depthwise(s, x, zero, weights[..., 0], frame, out)
     elif group == 1 and frame == _POINT:
         _multiply(s, x, zero, weights, out)
     else:
-        convolve(s, laid_out(s, x), zero, weights, frame, out, shape)
+        convolve(s, laid_out(s, x), zero, weights, frame, group, out)
     return out.tensor.unpermute(order)

@@ -1,6 +1,6 @@
 """What becomes of a product's sums: the element-wise chain after it, and then memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.dims import product
-from bevel.graph import Array, Node, present
+from bevel.graph import Array, Node, Shape, Value, present
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, first_lanes
 from bevel.jit.values import I32, Vec
@@ -23,38 +23,47 @@ COMPLAINT = "it divides an integer by zero"
 class Results(NamedTuple):
     """Dense rows of channels to write, and the formula's operands in that shape.
 
-    The operand None stands for the sums, which start from `bias`.
+    The rows are the pixels of `image`, which is [batch, ..., height, width]. The operand None
+    stands for the sums, which start from `bias`.
     """
 
     tensor: Tensor
+    image: Shape
     operands: tuple[Tensor | None, ...]
     recipe: Recipe
     bias: Array
 
     @staticmethod
-    def of(s: Schedule, node: Node, epilogue: Node | None, order: tuple[int, ...]) -> "Results":
+    def of(
+        s: Schedule, node: Node, epilogue: Node | None, order: Sequence[int], channels: int
+    ) -> "Results":
         """`order` arranges the node's axes with channels last."""
-        shape = tuple(node.output.shape[axis] for axis in order)
-        rows = (product(shape[:-1]), shape[-1])
-        operands: list[Tensor | None] = []
-        for value in present(epilogue.inputs) if epilogue else [node.output]:
-            if value is node.output:
-                operands.append(None)
-                continue
-            x = reshaped(s, s.tensor(value).broadcast_to(node.output.shape).permute(order), rows)
-            operands.append(x if x.is_unit(1) or x.strides[1] == 0 else laid_out(s, x))
-        formula = epilogue.attributes["formula"] if epilogue else Formula(())
-        formula, bias = _without_bias(formula, operands)
-        tensor = s.allocate((epilogue or node).output.dtype, shape)
-        bias = np.broadcast_to(bias, shape[-1:])
-        return Results(tensor, tuple(operands), Recipe.of(formula), bias)
+        image = tuple(node.output.shape[axis] for axis in order[:-1])
+        if epilogue is None:
+            return Results.plain(s, image, channels)
+
+        def in_rows(value: Value) -> Tensor:
+            x = s.tensor(value).broadcast_to(node.output.shape).permute(order)
+            x = reshaped(s, x, (product(image), channels))
+            return x if x.is_unit(1) or x.strides[1] == 0 else laid_out(s, x)
+
+        operands = tuple(None if v is node.output else in_rows(v) for v in present(epilogue.inputs))
+        formula, bias = _without_bias(epilogue.attributes["formula"], operands)
+        tensor = s.allocate(epilogue.output.dtype, (*image, channels))
+        return Results(tensor, image, operands, Recipe.of(formula), np.broadcast_to(bias, channels))
+
+    @staticmethod
+    def plain(s: Schedule, image: Shape, channels: int) -> "Results":
+        tensor = s.allocate(I32, (*image, channels))
+        return Results(tensor, image, (None,), Recipe.of(Formula(())), np.zeros(channels, I32))
 
     @property
     def channels(self) -> int:
         return len(self.bias)
 
-    def foldable(self, lanes: int, pixels: object) -> int:
+    def foldable(self, lanes: int) -> int:
         """How many of a line's pixels to take as one, where channels would leave lanes idle."""
+        pixels = self.image[-1]
         fixed = all(
             x is None or x.is_dense() or x.strides == (0, 0) or _constant_row(x) is not None
             for x in self.operands
@@ -75,23 +84,25 @@ class Results(NamedTuple):
         if count == 1:
             return self
         operands = tuple(x and fold(x) for x in self.operands)
-        return self._replace(operands=operands, bias=np.tile(self.bias, count))
+        image = (*self.image[:-1], self.image[-1] // count)
+        return self._replace(image=image, operands=operands, bias=np.tile(self.bias, count))
 
     @property
     def sink(self) -> "Sink":
-        planes = tuple(
-            x
-            and Plane.of(x, *x.strides)._replace(stride=None if x.strides[0] == 0 else x.strides[0])
-            for x in self.operands
-        )
+        planes = tuple(None if x is None else _plane(x) for x in self.operands)
         return Sink(self.tensor, planes, self.recipe.numbers)
+
+
+def _plane(x: Tensor) -> Plane:
+    plane = Plane.of(x, *x.strides)
+    return plane._replace(stride=None) if plane.stride == 0 else plane
 
 
 def _constant_row(x: Tensor) -> Array | None:
     return x.pick(0, 0).array if x.strides[0] == 0 else None
 
 
-def _without_bias(formula: Formula, operands: list[Tensor | None]) -> tuple[Formula, Array]:
+def _without_bias(formula: Formula, operands: Sequence[Tensor | None]) -> tuple[Formula, Array]:
     """Takes out the addition of a constant for each channel, if nothing else reads the sums."""
     sums, none = operands.index(None), np.zeros((), I32)
     readers = [step for step in formula.steps if sums in step.args]
@@ -120,15 +131,11 @@ class Sink(NamedTuple):
         live = None if count == k.lanes else first_lanes(k.constant(count), k.lanes)
         numbers = [number.splat(k.lanes) for number in self.numbers]
 
-        def read(plane: Plane, row: Index) -> Vec:
-            return _resized(
-                plane._replace(stride=plane.stride if isinstance(plane.stride, Vec) else 0).load(
-                    row, chunk
-                ),
-                k.lanes,
-            )
+        def read(plane: Plane, row: Vec | None = None) -> Vec:
+            start = plane.first if row is None else plane.row(row)
+            return _resized(chunk.load(start, stride=plane.column_step), k.lanes)
 
-        shared = [read(p, 0) if p and p.stride is None else None for p in self.planes]
+        shared = [read(p) if p and p.stride is None else None for p in self.planes]
 
         def write(row: Vec, sums: Vec) -> None:
             values = [
