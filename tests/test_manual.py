@@ -21,9 +21,10 @@ def run_commands(block):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_has_working_examples_and_links(page, tmp_path, monkeypatch):
+def test_a_page_has_working_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("BEVEL_CACHE_DIR", str(tmp_path / "cache"))
+    if "bevel cache" in page.read_text():  # It may clear the cache that other tests are using.
+        monkeypatch.setenv("BEVEL_CACHE_DIR", str(tmp_path / "cache"))
     demo_model().save("model.onnx")
     text, namespace = page.read_text(), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
@@ -33,7 +34,11 @@ def test_a_page_has_working_examples_and_links(page, tmp_path, monkeypatch):
             exec(compile(lines_before + code, str(page), "exec"), namespace)
         elif language == "sh":
             run_commands(code)
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text)):
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_links_to_files_that_exist(page):
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text())):
         assert (page.parent / link).exists(), link
 
 
