@@ -1,5 +1,7 @@
 """Which nodes the cpu backend takes, and turning a partition of them into commands."""
 
+import logging
+
 from bevel.backends.cpu import int8  # noqa: F401  (registers its operators)
 from bevel.backends.cpu.assemble import assemble
 from bevel.backends.cpu.kernels.copying import deliver
@@ -8,6 +10,7 @@ from bevel.backends.cpu.registry import declines
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.protocol import Compiled, Memory, Options
 from bevel.graph import Graph, Node
+from bevel.jit.halves import multiplies_pairs
 from bevel.jit.target import Target, host_target
 from bevel.passes.fuse import fuse
 
@@ -20,12 +23,16 @@ class CpuBackend:
     def __init__(self, options: Options, target: Target | None = None) -> None:
         self.options = options
         self.target = target or host_target()
+        if options.precision == "bfloat16" and not multiplies_pairs(self.target):
+            logging.getLogger("bevel").warning(
+                "this processor has no bfloat16 instructions, so the cpu backend computes in float32"
+            )
 
     def declines(self, node: Node) -> str | None:
         return declines(node)
 
     def compile(self, partition: Graph) -> Compiled:
-        fuse(partition)
+        fuse(partition, attention_weights=True)
         schedule = Schedule(self.target, self.options)
         results = schedule.add_graph(partition, [schedule.port(v) for v in partition.inputs])
         for value, tensor in zip(partition.outputs, results, strict=True):

@@ -220,7 +220,7 @@ def _in_blocks(
         end = at_most((used + (key_panels.width - 1)) & -key_panels.width, sizes.keys)
         for column, count, _ in key_panels.across(k, 0, end):
             panel = room.keys + column * sizes.width
-            finish = _masking(k, mask.at(0, column)) if mask else plain
+            finish = plain._replace(addend=mask.at(0, column)) if mask else plain
             key_panels.multiply(k, scores.at(0, column), left, panel, count, finish, panel)
         runs = (used + (RUN - 1)) // RUN
         k.call(_softmax, scores, rows, used, factors, head.weights and head.weights.at(first))
@@ -234,13 +234,6 @@ def _in_blocks(
         for row in k.range(rows):
             for chunk in k.chunks(sizes.value_width):
                 chunk.store(out.row(row), out.load(row, chunk) * factors[row])
-
-
-def _masking(k: Kernel, mask: Plane) -> Finish:
-    """A mask that is the same for all rows costs nothing as a bias."""
-    same, plain = mask.stride == 0, Finish.plain(k)
-    addend = mask._replace(first=k.null().where(same, mask.first))
-    return plain._replace(bias=mask.first.where(same, k.null()), addend=addend)
 
 
 def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> None:

@@ -6,6 +6,7 @@ from bevel.backends.cpu.destinations import Margins
 from bevel.backends.cpu.kernels.copying import laid_out, padded, reshaped
 from bevel.backends.cpu.products import depthwise, winograd
 from bevel.backends.cpu.products.epilogue import Epilogue
+from bevel.backends.cpu.products.precision import in_pairs, takes_pairs
 from bevel.backends.cpu.products.product import multiply
 from bevel.backends.cpu.registry import MARGINS, emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -46,11 +47,13 @@ def conv(
         else:
             depthwise.convolve(s, x, w, frame, image)
     else:
+        if paired := takes_pairs(s, w, 1):
+            x, w = in_pairs(s, x, 1), in_pairs(s, w, 1)
         patches = windows(s, x, frame, node.output.shape[2:], group)
         filters = w.split(0, group).permute((0, *range(3, w.rank + 1), 2, 1))
         filters = reshaped(s, filters, (group, product(w.shape[1:]), w.shape[0] // group))
         grouped = image.viewed(lambda tensor: group_first(tensor, group))
-        multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped)
+        multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped, paired=paired)
     return after.result
 
 

@@ -3,6 +3,7 @@
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.plain_product import plain_matmul
 from bevel.backends.cpu.products.epilogue import Epilogue, followed_by
+from bevel.backends.cpu.products.precision import in_pairs, narrowest, takes_pairs
 from bevel.backends.cpu.products.product import multiply
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -27,7 +28,11 @@ def matmul(s: Schedule, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Ten
 
 def _launch(s: Schedule, a: Tensor, b: Tensor, epilogue: Epilogue) -> Tensor:
     lead = epilogue.result.shape[:-1]
+    if paired := takes_pairs(s, b, -2):
+        a, b = in_pairs(s, a, -1), in_pairs(s, b, -2)
+    elif b.array is not None:
+        b = Tensor.of(narrowest(b.array, s.target))
     b = b.repeated(b.rank - 2, 1)
     left, right = a.broadcast_to((*lead, a.shape[-1])), b.broadcast_to((*lead, *b.shape[-2:]))
-    multiply(s, left, right, epilogue)
+    multiply(s, left, right, epilogue, paired=paired)
     return epilogue.result

@@ -10,25 +10,32 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.tile import Finish, Left, strip
+from bevel.backends.cpu.products.tile import Finish, Left, strip, tile_height
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.dims import Dim, Expr, ceil_div, maximum, product
 from bevel.graph import Array
 from bevel.jit.across import transpose
 from bevel.jit.commands import Command
+from bevel.jit.halves import widened
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
 from bevel.jit.values import F32, Vec, at_least, at_most, select
 
+DEEPEST_PART = 384
+
 
 class Panels(NamedTuple):
-    """A full panel has `width` columns. `vectors` lists the widths that occur, in vectors."""
+    """A full panel has `width` columns. `vectors` lists the widths that occur, in vectors.
+
+    For `run` see `Left`. If `paired`, each element of both sides is two bfloat16 numbers.
+    """
 
     width: int
     vectors: tuple[int, ...]
     run: int
+    paired: bool = False
 
     @staticmethod
     def of(target: Target, columns: Dim, run: int) -> "Panels":
@@ -60,11 +67,10 @@ class Panels(NamedTuple):
         upcoming: Pointer,
     ) -> None:
         for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
-            k.call(
-                strip, out, left, panel, columns, finish, upcoming, vectors=vectors, run=self.run
-            )
+            static = {"vectors": vectors, "run": self.run, "paired": self.paired}
+            k.call(strip, out, left, panel, columns, finish, upcoming, **static)
 
-    def part(self, runs: Dim, most: int) -> Dim:
+    def part(self, runs: Dim, most: int = DEEPEST_PART) -> Dim:
         """The runs in each of equal parts, none deeper than `most`."""
         return maximum(ceil_div(runs, maximum(ceil_div(runs * self.run, most), 1)), 1)
 
@@ -97,7 +103,16 @@ class Panels(NamedTuple):
                 left._replace(offsets=left.offsets + done, runs=runs),
                 panel + done * run_size,
             )
-            self.multiply(k, out, some, start, columns, partial, start + runs * run_size)
+            upcoming = start + runs * run_size
+            if panel.dtype == F32:
+                self.multiply(k, out, some, start, columns, partial, upcoming)
+                continue
+            # Many rows would each widen the weights again, so for them it is done beforehand.
+            for few in k.either(left.rows <= 2 * tile_height(k.target, self.vectors[0])):
+                source = start if few else k.stack(DEEPEST_PART * self.width)
+                for chunk in () if few else k.chunks(runs * run_size, whole=True):
+                    chunk.store(source, widened(chunk.load(start)))
+                self.multiply(k, out, some, source, columns, partial, upcoming)
 
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
@@ -126,7 +141,7 @@ def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
 
 def packed_array(matrices: Array, panels: Panels, lanes: int) -> Array:
     *lead, depth, columns = matrices.shape
-    result = np.zeros((*lead, depth * (columns + -columns % lanes)), np.float32)
+    result = np.zeros((*lead, depth * (columns + -columns % lanes)), matrices.dtype)
     for start in range(0, columns, panels.width):
         part = matrices[..., start : start + panels.width]
         pitch = part.shape[-1] + -part.shape[-1] % lanes

@@ -24,7 +24,6 @@ _FEWEST_ROWS = 48
 # two panels.
 _LEFT_BLOCK = 64 * 1024
 _RESULT_BLOCK = 16 * 1024
-_DEPTH_BLOCK = 384
 _ITEMS_PER_THREAD = 4
 
 
@@ -46,7 +45,9 @@ class Blocks(NamedTuple):
     block_runs: Any
 
 
-def multiply(s: Schedule, left: Tensor, right: Tensor, epilogue: Epilogue) -> None:
+def multiply(
+    s: Schedule, left: Tensor, right: Tensor, epilogue: Epilogue, *, paired: bool = False
+) -> None:
     """[*lead, *depth] times [*lead, depth, columns] gives [*lead, columns].
 
     The left side's depth may be several axes. The leading axes along which `right` only repeats
@@ -57,7 +58,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor, epilogue: Epilogue) -> No
     if 0 in epilogue.sums.shape:
         return
     offsets, run = depth_offsets(s, left.shape[count:], left.strides[count:])
-    panels = Panels.of(s.target, columns, run)
+    panels = Panels.of(s.target, columns, run)._replace(paired=paired)
     weights = packed(s, right, panels)
     split = _first_row_axis(lead, weights, epilogue.tensors)
     outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])
@@ -121,7 +122,7 @@ def _blocks(
         height = tile_height(s.target, panels.vectors[0])
         needed = ceil_div(wanted, maximum(product(outer) * across, 1))
         down = maximum(down, minimum(needed, rows // (2 * height)))
-    block_runs = panels.part(runs, _DEPTH_BLOCK)
+    block_runs = panels.part(runs)
     return Blocks(outer, rows, columns, down, across, group * panels.width, runs, block_runs)
 
 

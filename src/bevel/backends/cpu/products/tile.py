@@ -4,10 +4,11 @@ The left matrix is never copied. Its element (row, depth) is at `starts[row] + o
 it may be a transposed view, or the windows of an image. The right one is packed (see `panels`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.walk import Plane
+from bevel.jit.halves import pair_fma, widened
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Pointer, first_lanes
 from bevel.jit.target import Target
@@ -64,6 +65,7 @@ def strip(
     *,
     vectors: int,
     run: int,
+    paired: bool,
 ) -> None:
     """Multiplies all rows by one panel, in tiles whose heights differ by at most one.
 
@@ -80,7 +82,7 @@ def strip(
             (bias + v * lanes).store(value)
     tiles = (left.rows + tallest - 1) // tallest
     taller = (left.rows + tiles - 1) // tiles
-    run_bytes = 4 * vectors * lanes * run
+    run_bytes = upcoming.dtype.itemsize * vectors * lanes * run
     pace = at_most(
         (tiles + (run_bytes - 1)) // tiles, _lines_per_step(k, vectors) * run * _LINE_BYTES
     )
@@ -96,7 +98,9 @@ def strip(
                 for i in range(height):
                     _prefetch_row(k, finish.addend.row(first + i), vectors)
             fetch = (upcoming.cast(U8) + ahead.value, pace)
-            sums = _sums(k, rows, left, panel, bias, fetch, vectors, run)
+            sums = _sums(
+                k, rows, left, panel, bias, fetch, vectors, run, pair_fma if paired else fma
+            )
             _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
         ahead.value = ahead.value + pace * left.runs
@@ -121,6 +125,7 @@ def _sums(
     fetch: tuple[Pointer, Vec],
     vectors: int,
     run: int,
+    multiply_add: Callable[[Vec, Vec, Vec], Vec],
 ) -> list[list[Variable]]:
     """A small tile keeps several sets of sums, which take the steps of a run in turn."""
     lanes, lines, (upcoming, pace) = k.lanes, _lines_per_step(k, vectors), fetch
@@ -133,13 +138,14 @@ def _sums(
         offset = left.offsets[index]
         weights = panel + index * (run * vectors * lanes)
         for step in range(run):
-            right = [(weights + (step * vectors + v) * lanes).load(lanes) for v in range(vectors)]
+            line_start = weights + step * vectors * lanes
+            right = [widened((line_start + v * lanes).load(lanes)) for v in range(vectors)]
             for line in range(step * lines, (step + 1) * lines):
                 (upcoming + index * pace + line * _LINE_BYTES).prefetch(2)
             for row, sums in zip(rows, sets[step % len(sets)], strict=True):
                 element = (row + offset)[step].splat(lanes)
                 for total, vector in zip(sums, right, strict=True):
-                    total.value = fma(element, vector, total.value)
+                    total.value = multiply_add(element, vector, total.value)
     for others in sets[1:]:
         for sums, parts in zip(sets[0], others, strict=True):
             for total, part in zip(sums, parts, strict=True):

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bevel
+from tests.support import assert_close, onnx_model, random_floats, run_onnxruntime
+from tests.support.guarded import each_target, guarded_session
+
+SQUARE = "pads=[1, 1, 1, 1]"
+
+
+def model_of(op, attributes, shape, weights, after="y = Identity(c)", outputs=None, **constants):
+    dims = ", ".join(map(str, shape))
+    text = f"g (float[{dims}] x) => (y) {{ c = {op}<{attributes}>(x, w, b) {after} }}"
+    w, b = random_floats(*weights), random_floats(outputs or weights[0])
+    return onnx_model(text, w=w, b=b, **constants)
+
+
+def check(session, model, *shapes):
+    for shape in shapes:
+        feeds = {"x": random_floats(*shape)}
+        assert_close(session.run(feeds), run_onnxruntime(model, feeds), 2e-5)
+
+
+def kernels_of(model, shape):
+    session = bevel.Session(model.SerializeToString(), backends=["cpu"])
+    return [timing.name for timing in session.profile({"x": random_floats(*shape)}, runs=1).timings]
+
+
+@each_target
+@pytest.mark.parametrize(
+    "attributes, channels, weights",
+    [
+        ("group=1", 17, (33, 17, 1, 1)),
+        ("strides=[2, 2], pads=[3, 3, 3, 3]", 3, (17, 3, 7, 7)),
+        ('strides=[2, 1], auto_pad="SAME_LOWER", group=2', 8, (6, 4, 2, 3)),
+        ("group=4, dilations=[2, 1], pads=[2, 0, 2, 1]", 4, (8, 1, 3, 2)),
+        (f"group=33, {SQUARE}", 33, (33, 1, 3, 3)),
+        ('group=16, strides=[2, 2], auto_pad="SAME_UPPER"', 16, (16, 1, 5, 5)),
+        ("group=17, dilations=[3, 2], pads=[7, 1, 4, 5]", 17, (17, 1, 3, 3)),
+        (SQUARE, 65, (81, 65, 3, 3)),
+    ],
+)
+def test_images_of_any_size(target, attributes, channels, weights):
+    model = model_of("Conv", attributes, ("N", channels, "H", "W"), weights, "y = Relu(c)")
+    sizes = [(1, 1, 1), (2, 17, 33), (1, 2, 5), (0, 3, 3)]
+    check(guarded_session(model, target), model, *((n, channels, h, w) for n, h, w in sizes))
+
+
+@pytest.mark.parametrize(
+    "attributes, weights, image",
+    [
+        (SQUARE, (64, 64, 3, 3), (19, 22)),
+        ("pads=[2, 0, 1, 3], dilations=[2, 3]", (64, 64, 3, 3), (30, 37)),
+        ("pads=[0, 2, 0, 2]", (128, 128, 1, 5), (9, 33)),
+        ("pads=[6, 6], dilations=[3]", (128, 128, 5), (333,)),
+        ("pads=[1, 1]", (130, 130, 3), (257,)),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 7])
+def test_winograd_with_a_residual_and_a_formula(attributes, weights, image, threads):
+    shape = (2, weights[1], *image)
+    after = "s = Add(c, r) t = Mul(s, r) y = LeakyRelu(t)"
+    feeds = {"x": random_floats(*shape)}
+    result = run_onnxruntime(model_of("Conv", attributes, shape, weights), feeds)["y"]
+    model = model_of("Conv", attributes, shape, weights, after, r=random_floats(*result.shape))
+    assert "winograd" in kernels_of(model, shape)
+    check(guarded_session(model, threads=threads), model, shape)
+
+
+@pytest.mark.parametrize("width", [1, 3, 7, 14, 35, 600])
+def test_depthwise_rows_of_a_fixed_width_with_a_residual(width):
+    shape, after = (1, 24, 3, width), "s = Add(c, x) y = HardSwish(s)"
+    model = model_of("Conv", f"group=24, {SQUARE}", shape, (24, 1, 3, 3), after)
+    check(guarded_session(model), model, shape)
+
+
+@pytest.mark.parametrize("op, weights", [("Conv", (6, 2, 3)), ("ConvTranspose", (4, 3, 3))])
+def test_weights_that_are_inputs(op, weights):
+    text = f"""g (float[1, 4, 9] x, float{list(weights)} w, float[6] b) => (y) {{
+        y = {op}<group=2, strides=[2], dilations=[2], pads=[1, 2]>(x, w, b) }}"""
+    feeds = {"x": random_floats(1, 4, 9), "w": random_floats(*weights), "b": random_floats(6)}
+    model = onnx_model(text)
+    assert_close(guarded_session(model).run(feeds), run_onnxruntime(model, feeds), 1e-5)
+
+
+@each_target
+def test_upsampling_by_a_transposed_convolution(target):
+    shape = ("N", 17, "H", "W")
+    model = model_of("ConvTranspose", "strides=[2, 2]", shape, (17, 5, 2, 2), "y = Tanh(c)", 5)
+    check(guarded_session(model, target), model, (1, 17, 1, 1), (2, 17, 17, 33))
+
+
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from(["Conv", "ConvTranspose"]), st.integers(1, 3), st.integers(1, 3))
+def test_random_windows(data, op, rank, group):
+    def draw(low, high, count=rank):
+        return data.draw(st.lists(st.integers(low, high), min_size=count, max_size=count))
+
+    kernel, strides, dilations, (inputs, outputs) = (
+        draw(1, 3),
+        draw(1, 3),
+        draw(1, 2),
+        draw(1, 4, 2),
+    )
+    attributes = f"group={group}, strides={strides}, dilations={dilations}"
+    attributes += f", pads={draw(0, 2, 2 * rank)}"
+    weights = (outputs * group, inputs, *kernel)
+    if op == "ConvTranspose":
+        attributes += f", output_padding={(np.array(draw(0, 2)) % strides).tolist()}"
+        weights = (inputs * group, outputs, *kernel)
+    shape = (2, inputs * group, *draw(5, 7))
+    model = model_of(op, attributes, shape, weights, outputs=outputs * group)
+    check(guarded_session(model), model, shape)
+
+
+def test_results_go_straight_into_a_concat_and_between_the_next_margins():
+    after = f"""d = Conv(x, v) e = Sigmoid(d) j = Concat<axis=1>(c, e)
+        k = Conv<strides=[2, 2], {SQUARE}>(j, u) y = ReduceMax(k)"""
+    shape, others = (2, 4, 9, 11), {"v": random_floats(8, 4, 1, 1), "u": random_floats(5, 24, 3, 3)}
+    model = model_of("Conv", "group=1", shape, (16, 4, 1, 1), after, **others)
+    check(guarded_session(model), model, shape)
+    assert kernels_of(model, shape).count("copy") == 4, "one for each margin"
