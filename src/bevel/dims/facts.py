@@ -179,7 +179,7 @@ class Facts:
         return symbol(f"{name}#{self._fresh[0]}", low, high)
 
     def avoid(self, names: Iterable[str]) -> None:
-        """Keeps `fresh` from giving these names, which a file may have from an earlier inference."""
+        """Keeps `fresh` from giving these names, which a file may hold from an earlier pass."""
         serials = (name.rpartition("#")[2] for name in names if "#" in name)
         taken = [int(text) for text in serials if text.isdecimal() and len(text) < 19]
         self._fresh[0] = max(self._fresh + taken)

@@ -19,7 +19,7 @@ _WEIGHT_PORTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
 def flops(node: Node) -> Dim:
-    """A multiply-add counts as two. Moving data, and a node that is untyped or malformed, count as none."""
+    """A multiply-add counts as two. Moving data counts as none, as does an unreadable node."""
     try:
         return _flops(node)
     except (UnknownType, BevelError, *MALFORMED):

@@ -90,14 +90,15 @@ def shape_fusion(*, results: tuple[Known, ...]) -> list[Known]:
 
 
 @rule("bevel.Attention")
-def attention(q: Value, k: Value, v: Value, mask: Value | None = None) -> TensorType:
-    return q.type.with_shape((*q.shape[:3], v.shape[3]))
+def attention(q: Value, k: Value, v: Value, mask: Value | None = None) -> list[TensorType]:
+    """The second output, which a node need not have, is the softmax's weights."""
+    return [q.type.with_shape((*q.shape[:3], last)) for last in (v.shape[3], k.shape[2])]
 
 
 @meaning("bevel.Attention")
 def attention_meaning(
     q: Array, k: Array, v: Array, mask: Array | None = None, *, scale: float
-) -> Array:
+) -> list[Array]:
     """`softmax(scale * q @ k.T + mask) @ v`, each of them [batch, heads, length, width].
 
     `k` and `v` may have a batch of 1, and fewer heads, each serving consecutive heads of `q`.
@@ -106,5 +107,5 @@ def attention_meaning(
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * q.dtype.type(scale) + (0 if mask is None else mask)
     weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=-np.inf))
-    result: Array = weights / weights.sum(axis=3, keepdims=True) @ v
-    return result
+    weights /= weights.sum(axis=3, keepdims=True)
+    return [weights @ v, weights]

@@ -21,7 +21,7 @@ from bevel.ops.checks import (
 )
 from bevel.ops.registry import meaning, rule
 
-_REDUCTIONS = ("none", "add", "mul", "max", "min")
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 _OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 
 

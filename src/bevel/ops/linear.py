@@ -7,7 +7,7 @@ import numpy as np
 
 from bevel.dims import Dim, Facts
 from bevel.errors import quoted
-from bevel.graph import Array, Shape, TensorType, Value
+from bevel.graph import Array, Node, Shape, TensorType, Value
 from bevel.ops.checks import (
     MOST_AXES,
     broadcast,
@@ -46,15 +46,22 @@ def _matmul(a: Array, b: Array) -> Any:
 
 @rule("Gemm")
 def gemm(
-    a: Value, b: Value, c: Value | None = None, *, facts: Facts, transA: int = 0, transB: int = 0
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    node: Node,
+    facts: Facts,
+    transA: int = 0,
+    transB: int = 0,
 ) -> TensorType:
-    check_rank(a, 2)
+    check_rank(a, *((1, MOST_AXES) if node.version >= 29 else (2, None)))
     check_rank(b, 2)
-    rows, left = a.shape[::-1] if transA else a.shape
+    *rows, left = (*a.shape[:-2], *a.shape[-2:][::-1]) if transA else a.shape
     right, columns = b.shape[::-1] if transB else b.shape
     facts.same(left, right, _MISFIT, quoted(a.name), a.shape, quoted(b.name), b.shape)
-    check_stretches(c, (rows, columns))
-    return TensorType(common_dtype(a, b, c), (rows, columns))
+    check_stretches(c, (*rows, columns))
+    return TensorType(common_dtype(a, b, c), (*rows, columns))
 
 
 def einsum_labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:

@@ -119,5 +119,10 @@ def _softmax(x: Array, *, node: Node, axis: int | None = None) -> Any:
     wide = x if x.dtype == np.float64 else x.astype(np.float32)
     shifted = wide - wide.max(axes, keepdims=True, initial=-np.inf)
     powers = np.exp(shifted)
-    total = powers.sum(axes, keepdims=True)
-    return (powers / total if node.op == "Softmax" else shifted - np.log(total)).astype(x.dtype)
+    if node.op == "Softmax":
+        return (powers / powers.sum(axes, keepdims=True)).astype(x.dtype)
+    # The peak's own 1 would round away the rest of the sum, and with it a tiny logarithm.
+    is_peak = shifted == 0
+    others = np.where(is_peak, 0, powers).sum(axes, keepdims=True)
+    ties = is_peak.sum(axes, wide.dtype, keepdims=True) - 1
+    return (shifted - np.log1p(others + ties)).astype(x.dtype)

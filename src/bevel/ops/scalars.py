@@ -133,11 +133,11 @@ def _wrapped(x: Dim, dtype: DType, facts: Facts) -> Dim:
     low, high = dims.bounds(x)
     if least <= low and high <= most:
         return x
-    if isinstance(x, Expr) and dtype == np.int32:
-        # Converters from TensorFlow keep every shape in int32, so plain dims are worth a guard.
-        if _stays_within(x, least, most, facts, x.op == "symbol" and x.low >= 0):
-            return x
-    return _around(x, least, most)
+    if not isinstance(x, Expr) or dtype != np.int32:
+        return _around(x, least, most)
+    # Converters from TensorFlow keep every shape in int32, so plain dims are worth a guard.
+    is_plain = x.op == "symbol" and x.low >= 0
+    return x if _stays_within(x, least, most, facts, is_plain) else _around(x, least, most)
 
 
 def _in_64_bits(x: Dim, facts: Facts) -> Dim:

@@ -1,11 +1,10 @@
 """The types that If, Loop and Scan give, whichever way a run goes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import numpy as np
 
-from bevel.dims import Expr, Facts
+from bevel.dims import Dim, Expr, Facts
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, present
 from bevel.ops.checks import axis_of, replaced
@@ -17,16 +16,18 @@ Visit = Callable[[Graph], None]
 def _if(node: Node, visit: Visit) -> list[TensorType]:
     facts, known = node.graph.facts, present(node.inputs)[0].known
     taken = facts.resolve(known.item()) if known is not None and known.size == 1 else None
-    results = []
+    results, faults = [], []
     for name, wanted in (("then_branch", True), ("else_branch", False)):
         branch = node.attributes[name]
-        # A branch that cannot run is no fault of the model, so long as it is never taken.
-        with suppress(BevelError):
+        may_run = taken is None or isinstance(taken, Expr) or bool(taken) == wanted
+        # A branch that cannot run is no fault of the model, so long as the other can be taken.
+        try:
             visit(branch)
-            if taken is None or isinstance(taken, Expr) or bool(taken) == wanted:
-                results.append([value.type for value in branch.outputs])
+            results += [[value.type for value in branch.outputs]] if may_run else []
+        except BevelError as error:
+            faults += [error] if may_run else []
     if not results:
-        raise NoRule(node.op)
+        raise faults[0]
     return [_either(a, b, facts) for a, b in zip(results[0], results[-1], strict=False)]
 
 
@@ -96,7 +97,7 @@ def _either(
     return TensorType(b.dtype if a.dtype is None else a.dtype, shape, None, a.container)
 
 
-def _stacked(type: TensorType, axis: int, trips: "int | Expr") -> TensorType:
+def _stacked(type: TensorType, axis: int, trips: Dim) -> TensorType:
     if type.shape is None:
         return type
     axis = axis_of(axis, len(type.shape) + 1)

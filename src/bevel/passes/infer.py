@@ -94,9 +94,9 @@ class _Inference:
         if not self._elements:
             return
         for value in graph.values.values():
-            if value.known is not None and value.constant is None:
-                if not self._elements.isdisjoint(symbols_of(value.known.flat)):
-                    value.known = None
+            is_symbolic = value.known is not None and value.constant is None
+            if is_symbolic and not self._elements.isdisjoint(symbols_of(value.contents.flat)):
+                value.known = None
         for node in graph:
             for body in node.subgraphs:
                 self.forget_elements(body)
@@ -149,13 +149,14 @@ class _Inference:
 
     def _name_elements(self, value: Value) -> None:
         type = value.type
-        if value.known is None and type.shape is not None and len(type.shape) <= 1:
-            if type.dtype in (np.int32, np.int64) and contents.is_small(type):
-                limits, fresh = np.iinfo(value.dtype), value.graph.facts.fresh
-                size = int(np.prod(value.shape, dtype=int))
-                names = [fresh("element", int(limits.min), int(limits.max)) for _ in range(size)]
-                self._elements |= symbols_of(names)
-                value.known = contents.pack(names, value.shape, value.dtype)
+        if value.known is not None or type.shape is None or len(type.shape) > 1:
+            return
+        if type.dtype in (np.int32, np.int64) and contents.is_small(type):
+            limits, fresh = np.iinfo(value.dtype), value.graph.facts.fresh
+            size = int(np.prod(value.shape, dtype=int))
+            names = [fresh("element", int(limits.min), int(limits.max)) for _ in range(size)]
+            self._elements |= symbols_of(names)
+            value.known = contents.pack(names, value.shape, value.dtype)
 
     def _name_sizes(self, value: Value) -> None:
         def named(dim: Dim) -> Dim:

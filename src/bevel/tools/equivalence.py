@@ -1,4 +1,4 @@
-"""Checking, by running both at several shapes, that a rewritten model gives what the original does."""
+"""Checking by runs at several shapes that a rewritten model gives what the original does."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping

@@ -6,7 +6,7 @@ from bevel.graph import Graph, Model, walk
 from bevel.graph.collector import collector_paused
 from bevel.passes.fuse.duplicates import merge_duplicates
 from bevel.passes.infer import infer
-from bevel.passes.optimize.bodies import inline_constant_branches, prune
+from bevel.passes.optimize.bodies import inline_constant_branches, replace_invalid_branches
 from bevel.passes.optimize.boundary import Boundary, freeze
 from bevel.passes.optimize.folding import fold
 from bevel.passes.optimize.fusions import drop_identities, fuse
@@ -33,24 +33,26 @@ def optimize(model: Model, shapes: Mapping[str, Sequence[int]] | None = None) ->
         return result
     graph = result.graph
     boundary = Boundary(result)
-    prune(graph)
+    share_weights(graph)
     if graph.opsets.get("", 0) >= _FIRST_OPSET:
-        _simplify(graph, boundary)
+        _simplify(graph, boundary, is_frozen=bool(shapes))
     boundary.restore(with_sizes=bool(shapes))
     return result
 
 
-def _simplify(graph: Graph, boundary: Boundary) -> None:
+def _simplify(graph: Graph, boundary: Boundary, *, is_frozen: bool) -> None:
     """Each round starts from fresh types, since what one merges lets the next prove more."""
     for _ in range(_MOST_ROUNDS):
         count = sum(1 for _ in walk(graph))
         boundary.forget_types()
         untyped = infer(graph)
-        if not inline_constant_branches(graph, untyped):
+        is_stale = inline_constant_branches(graph, untyped) or (
+            is_frozen and replace_invalid_branches(graph, untyped)
+        )
+        if not is_stale:
             _simplify_scope(graph, untyped)
-        prune(graph)
         share_weights(graph)
-        if sum(1 for _ in walk(graph)) == count:
+        if not is_stale and sum(1 for _ in walk(graph)) == count:
             break
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from bevel.graph import Graph, Node, Value, present
+import numpy as np
+
+from bevel.graph import Graph, Node, TensorType, Value, present
 from bevel.passes.inline import inline_branch
 
 
@@ -19,6 +21,46 @@ def inline_constant_branches(graph: Graph, untyped: set[Graph]) -> bool:
                 inline_branch(node, taken)
                 changed = True
     return changed
+
+
+def replace_invalid_branches(graph: Graph, untyped: set[Graph]) -> bool:
+    """A branch that frozen dims have made invalid would stop an engine from loading the model.
+
+    It gives way to one that loads, and that fails as the original would if it is ever taken.
+    """
+    changed = False
+    for node in graph:
+        valid = [body for body in node.subgraphs if body not in untyped]
+        for body in valid:
+            changed |= replace_invalid_branches(body, untyped)
+        if (
+            node.op == "If"
+            and len(valid) == 1
+            and all(v.type.is_complete for v in valid[0].outputs)
+        ):
+            name = next(name for name, body in node.bodies.items() if body in untyped)
+            set_captures(node, [*node.captures, present(node.inputs)[0]])
+            valid[0].captures.append(valid[0].new_value())
+            node.attributes[name] = _failing_branch(node, valid[0].outputs)
+            changed = True
+    return changed
+
+
+def _failing_branch(node: Node, results: Sequence[Value]) -> Graph:
+    """It gathers out of range. The index follows from the condition, so that none folds it."""
+    body = Graph("invalid_at_these_shapes", node.graph.opsets)
+    body.captures = [body.new_value(None, outer.type) for outer in node.captures]
+    flag = body.add("Cast", body.captures[-1], to=np.dtype(np.int64)).output
+    index = body.add("Add", body.add("Reshape", flag, np.zeros(0, np.int64)).output, 1).output
+    for like in results:
+        table = np.full((1,) * (like.rank + 1), "" if like.dtype == object else 0, like.dtype)
+        result = body.new_value(None, TensorType(like.dtype))
+        gather = Node(body, "Gather", "", node.version, {})
+        gather.name = f"{body.name}_{len(body.outputs)}"
+        gather.inputs, gather.outputs = (body.add_constant(table), index), (result,)
+        body.attach(gather)
+        body.add_output(result)
+    return body
 
 
 def prune(graph: Graph) -> None:

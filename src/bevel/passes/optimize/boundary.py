@@ -1,7 +1,8 @@
-"""What a model declares: set aside while it is optimized, since files get it wrong, and put back."""
+"""What a model declares: set aside during the work, since files get it wrong, and put back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from operator import index
 
 from bevel.dims import Dim, Expr, Facts, substitute, symbol
@@ -19,12 +20,13 @@ _DECLARED = "declared type"
 def freeze(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> None:
     """Gives inputs these shapes, and other inputs the sizes of the dims that share their names."""
     inputs = {value.name: value for value in graph.inputs}
+    types = {value: value.type for value in graph.inputs}
     sizes: dict[str, set[int]] = {}
     for name, given in shapes.items():
         if name not in inputs:
             raise BevelError(f"the model has no input {quoted(name)}{near_matches(name, inputs)}")
         value = inputs[name]
-        shape = _fitting_shape(value, given)
+        shape = _fitting_shape(value, given, "cannot be")
         for dim, size in zip(value.type.shape or (), shape, strict=False):
             if isinstance(dim, Expr) and dim.op == "symbol":
                 sizes.setdefault(dim.args[0], set()).add(size)
@@ -33,13 +35,12 @@ def freeze(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> None:
     for value in graph.inputs:
         if value.type.shape is not None:
             value.type = value.type.with_shape(substitute(dim, agreed) for dim in value.type.shape)
-        if shapes and value.data is not None and value.data.shape != value.type.shape:
-            if not any(isinstance(dim, Expr) for dim in value.type.shape or [symbol("")]):
-                raise BevelError(f"the default of input {quoted(value.name)} is not {value.type}")
+        if value.data is not None and value.type != types[value]:
+            _fitting_shape(value, value.data.shape, "its default is")
 
 
-def _fitting_shape(value: Value, given: Sequence[int]) -> tuple[int, ...]:
-    refusal = BevelError(f"input {quoted(value.name)} is {value.type}, and cannot be {given!r}")
+def _fitting_shape(value: Value, given: Sequence[int], verb: str) -> tuple[int, ...]:
+    refusal = BevelError(f"input {quoted(value.name)} is {value.type}, and {verb} {given!r}")
     try:
         shape = tuple(map(index, given))
     except TypeError:
@@ -80,6 +81,7 @@ class Boundary:
             infer(top)
             for value in top.outputs:
                 value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value.type)
+        _unshadow(top, set())
         for _, graph in scopes(top):
             _restore_types(graph)
             _make_standard(graph)
@@ -123,6 +125,18 @@ def _restore_types(graph: Graph) -> None:
         for body in node.subgraphs:
             for inner, outer in zip(body.captures, node.captures, strict=True):
                 inner.meta.setdefault(_DECLARED, outer.type)
+
+
+def _unshadow(graph: Graph, outer: set[str]) -> None:
+    """An engine that orders the nodes anew refuses a body that shares a name with a later node."""
+    names = outer | graph.values.keys()
+    for value in [v for v in graph.values.values() if v.name in outer and v not in graph.captures]:
+        name = next(n for i in count(1) if (n := f"{value.name}_{i}") not in names)
+        graph.rename(value, name)
+        names.add(name)
+    for node in graph:
+        for body in node.subgraphs:
+            _unshadow(body, names)
 
 
 def _make_standard(graph: Graph) -> None:

@@ -15,16 +15,15 @@ def fold(graph: Graph) -> None:
     """Nodes that share a weight are weighed together, as three slices of it take no more room."""
     candidates: dict[Node, None] = {}
     for node in graph:
-        known = [value.constant for value in present(node.outputs)]
         if "sparse_value" in node.attributes:
             continue
-        if all(array is not None for array in known):
+        is_ready = all(
+            v.constant is not None or v.producer in candidates for v in present(node.inputs)
+        )
+        if all(value.constant is not None for value in present(node.outputs)):
             replace_by_constants(node, (value.contents for value in present(node.outputs)))
-        elif not node.domain and is_computable(node):
-            if all(
-                v.constant is not None or v.producer in candidates for v in present(node.inputs)
-            ):
-                candidates[node] = None
+        elif is_ready and not node.domain and is_computable(node):
+            candidates[node] = None
     graph.drop_dead()
     for group in _connected([node for node in candidates if node in graph]):
         is_worth_it = _adds_little(group)

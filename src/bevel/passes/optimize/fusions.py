@@ -3,9 +3,10 @@
 from functools import partial
 
 from bevel.errors import BevelError
-from bevel.graph import Graph, Node, present
+from bevel.graph import Graph, Node, Value, present
 from bevel.ops.generators import is_random
-from bevel.ops.validate import validate_new
+from bevel.ops.protos import dtype_from_code, schema
+from bevel.ops.validate import validate
 from bevel.passes.fold import byte_size
 from bevel.passes.fuse import activations, cleanup, normalization, weights
 from bevel.passes.optimize.folding import FREE_BYTES, freed_bytes
@@ -43,17 +44,19 @@ def fuse(graph: Graph) -> None:
 
 
 def drop_identities(graph: Graph) -> None:
-    """Identity, and Dropout that is not training, whether or not their types are known."""
+    """Identity, a Cast to the same type and Dropout at rest, even where no rank is known."""
     for node in graph:
         x = node.input(0)
-        if x is not None and _passes_on(node) and not needs_own_node(node.output, x):
+        if x is not None and _passes_on(node, x) and not needs_own_node(node.output, x):
             graph.replace_uses(node.output, x)
             graph.erase(node)
 
 
-def _passes_on(node: Node) -> bool:
+def _passes_on(node: Node, x: Value) -> bool:
     if node.op == "Dropout" and node.outputs[0] is not None and not is_random(node):
         return not any(mask.uses or mask.is_output for mask in present(node.outputs[1:]))
+    if node.op == "Cast":
+        return x.type.dtype is not None and x.type.dtype == dtype_from_code(node.attributes["to"])
     return node.op == "Identity"
 
 
@@ -63,15 +66,16 @@ def _is_writable(match: Match, dtype: str | None) -> bool:
         return False
     for node in match.added:
         node.version = match.graph.opsets[""]
+        if node.domain or schema(node.op, "", node.version) is None:
+            return False
         try:
-            validate_new(node)
+            validate(node)
         except BevelError:
             return False
     added = set(match.added)
     made = {*match.replaced.values(), *(v for node in added for v in present(node.inputs))}
     new = [v for v in made if v.data is not None and added.issuperset(v.readers)]
-    is_small = byte_size(new) <= freed_bytes(match.nodes) + FREE_BYTES + _vector_bytes(match)
-    return is_small and not any(node.domain for node in added)
+    return byte_size(new) <= freed_bytes(match.nodes) + FREE_BYTES + _vector_bytes(match)
 
 
 def _vector_bytes(match: Match) -> int:

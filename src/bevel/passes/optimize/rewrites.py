@@ -7,6 +7,7 @@ import numpy as np
 from bevel.graph import Node, Shape, Value, present
 from bevel.ops.checks import axes_of
 from bevel.ops.reductions import reduced_axes
+from bevel.passes.fuse.weights import scaled_filters
 from bevel.passes.optimize.targets import constant_target
 from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, Scalar, rewrite, scalar
 
@@ -126,10 +127,8 @@ def normalize_in_conv(match: Match) -> Value | None:
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + np.float32(norm.attributes.get("epsilon", 1e-5)))
         shift = ((sum(bias) - mean) * factor + offset).astype(weights.dtype)
-        groups = conv.attributes.get("group", 1)
-        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-        spread = (groups, -1, 1, 1) if conv.op == "Conv" else (groups, 1, -1, 1)
-        scaled = (grouped * factor.reshape(spread)).reshape(weights.shape).astype(weights.dtype)
+        axis = 0 if conv.op == "Conv" else 1
+        scaled = scaled_filters(conv, weights, factor, axis).astype(weights.dtype)
     if not np.isfinite(scaled).all() or not np.isfinite(shift).all():
         return None
     return match.copy(conv, match[X], scaled, shift).output

@@ -4,8 +4,11 @@ Each value that a working node reads is taken from an equal one, spelled anew, o
 adds least. Nothing new reads a tensor that comes after its first reader, so no cycle can form.
 """
 
+from itertools import chain
+
 import numpy as np
 
+from bevel.dims import symbols_of
 from bevel.graph import Graph, Node, Value, present
 from bevel.passes.optimize.spelling import Plan, Speller
 from bevel.passes.optimize.targets import constant_target, other_targets
@@ -36,14 +39,27 @@ def _make_target_constant(node: Node) -> None:
 
 
 def _working_nodes(graph: Graph) -> list[Node]:
-    """Those that the outputs need for more than their shapes, in order."""
+    """Those that the outputs need for their elements, or for a size that depends on data."""
     needed = set(graph.outputs)
+    sizes: set[str] = set()
     working = []
     for node in reversed(list(graph)):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or not sizes.isdisjoint(_new_symbols(node)):
             working.append(node)
-            needed.update(value for value in present(node.inputs) if value.known is None)
+            inputs = present(node.inputs)
+            needed.update(value for value in inputs if value.known is None)
+            sizes |= _symbols([value for value in inputs if value.known is not None])
     return working[::-1]
+
+
+def _new_symbols(node: Node) -> frozenset[str]:
+    return _symbols(present(node.outputs)) - _symbols(present(node.inputs))
+
+
+def _symbols(values: list[Value]) -> frozenset[str]:
+    """Those in the shapes, and in what is known of the elements."""
+    known = (v.contents.flat for v in values if v.known is not None and v.constant is None)
+    return symbols_of(chain(*known, *(value.type.shape or () for value in values)))
 
 
 def _settle_inputs(root: Node, speller: Speller, settled: set[Node]) -> list[Node]:

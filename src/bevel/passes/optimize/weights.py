@@ -15,10 +15,12 @@ _SMALL_BYTES = 128
 
 def share_weights(graph: Graph) -> None:
     """Lifts the constants of all bodies to the top, merges them there, and lowers them again."""
+    prune(graph)
     _lift(graph)
     merge_constants(graph.constants)
-    prune(graph)
-    _lower(graph)
+    if any(node.captures for node in graph):
+        prune(graph)
+        _lower(graph)
     prune(graph)
 
 
