@@ -79,6 +79,17 @@ def test_scores_and_weights_that_are_wanted_stay(outputs):
     assert "Attention" not in run(f"{SPELLINGS['scaled scores']} {FINISH}", outputs)
 
 
+@pytest.mark.parametrize("name", ["plain", "two masks"])
+def test_wanted_weights_become_a_second_output_where_a_backend_can_give_one(name):
+    ops = run(f"{SPELLINGS[name]} {FINISH} shown = Flatten(p)", "y, shown", attention_weights=True)
+    assert "Attention" in ops and "Softmax" not in ops
+
+
+def test_values_made_from_the_weights_keep_attention_apart():
+    body = f"{SCORES} p = Softmax(s) m = ReduceMax(p) w = Mul(v, m) y = MatMul(p, w)"
+    assert "Attention" not in run(body, attention_weights=True)
+
+
 @pytest.mark.parametrize("poisoned", ["", "q", "v"])
 def test_the_guard_against_empty_rows_keeps_its_meaning(poisoned):
     body = f"""{SCORES} t = Where(keep, s, never) p = Softmax(t) n = IsNaN(p)

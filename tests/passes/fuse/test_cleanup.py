@@ -67,3 +67,10 @@ def test_duplicates_merge_only_if_their_attributes_and_constants_agree():
     assert fused(model(body)).count("Softmax") == 2
     body = "a = Gather(x, i) b = Gather(x, j) c = Gather(x, k) y = Sum(a, b, c)"
     assert fused(model(body), i=i64(0), j=i64(0), k=i64(1)).count("Gather") == 2
+
+
+def test_arithmetic_comes_before_an_expand():
+    body = """s = Shape(z) e = Expand(x, s) n = Neg(e)
+        c = Expand(yes, s) w = Where(c, two, zero) y = Add(n, w)"""
+    numbers = {"two": np.float32(2), "zero": np.float32(0), "yes": np.array(True)}
+    assert fused(model(body, "float[N,1] x, float[N,M] z"), **numbers) == ["Neg+Add", "Expand"]

@@ -38,7 +38,9 @@ def test_a_constant_that_gives_the_rank_stays_an_operand():
 @pytest.mark.parametrize(("code", "dtype"), [(1, np.float32), (7, np.int64)])
 def test_absent_bounds_do_not_clip(call, code, dtype):
     text = model(f"m = Mul(x, big) a = Cast<to={code}>(m) y = {call}")
-    assert fused(text, k=dtype(1), big=np.float32(1e12)) == ["Mul+Cast+Clip"]
+    assert fused(text, k=dtype(1), big=np.float32(1e12)) == [
+        "Mul+Clip" if code == 1 else "Mul+Cast+Clip"
+    ]
 
 
 def test_integers_too_large_for_a_float_stay_exact():

@@ -28,7 +28,8 @@ def test_scales_and_shifts_on_both_sides_join_the_weights(op, group):
         n = BatchNormalization(c, b, m, m, v) d = Sub(n, k) e = Div(d, k) y = Mul(two, e)"""
     vectors = {"b": random_floats(4), "m": random_floats(4, seed=2), "v": positive(4, seed=3)}
     weights = random_floats(4, 4 // group, 3, 3)
-    assert fused(image(body), w=weights, k=CHANNELS, two=np.float32(2), **vectors) == [op]
+    constants = {"w": weights, "k": CHANNELS, "two": np.float32(2), **vectors}
+    assert fused(image(body), natively=True, **constants) == [op]
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,13 @@ def test_dropout_gives_a_full_mask():
 def test_rnn(options, directions):
     shapes = {"w": (4, 5), "r": (4, 4), "b": (8,)}
     weights = {name: random_floats(directions, *shape) for name, shape in shapes.items()}
-    check(f"RNN<hidden_size=4{options}>(x, w, r, b)", "float[3,N,5] x", outputs="y, h", **weights)
+    check(
+        f"RNN<hidden_size=4{options}>(x, w, r, b)",
+        "float[3,N,5] x",
+        outputs="y, h",
+        natively=True,
+        **weights,
+    )
 
 
 @pytest.mark.parametrize("options", ["", "<interleaved=1>", "<rotary_embedding_dim=4>"])

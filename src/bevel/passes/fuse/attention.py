@@ -27,6 +27,25 @@ WEIGHTS = SOFTMAX | GUARDED
 
 @rewrite(Op("MatMul", WEIGHTS | Op(RESHAPES, WEIGHTS), V))
 def attention(match: Match) -> Value | None:
+    return _fused(match, outputs=1)
+
+
+@rewrite(Op("MatMul", SOFTMAX | Op(RESHAPES, SOFTMAX), V), shared=True)
+def attention_with_weights(match: Match) -> Value | None:
+    """Many models give the weights out too. They become the fused node's second output."""
+    return None if _depends_on(match[V], match[SOFTMAX]) else _fused(match, outputs=2)
+
+
+def _depends_on(later: Value, earlier: Value) -> bool:
+    reached, pending = {earlier}, [earlier]
+    while pending and later not in reached:
+        fresh = {v for node in pending.pop().readers for v in present(node.outputs)} - reached
+        reached |= fresh
+        pending += fresh
+    return later in reached
+
+
+def _fused(match: Match, outputs: int) -> Value | None:
     scores, weights, result = match[SCORES], present(match.node.inputs)[0], match.node.output
     axis = match.producer(SOFTMAX).attributes.get("axis", -1)
     if scores.dtype != np.float32 or scores.rank < 2 or axis % scores.rank != scores.rank - 1:
@@ -52,7 +71,11 @@ def attention(match: Match) -> Value | None:
     if k.shape[:2] != v.shape[:2]:
         return None
     scale, mask = masking
-    y = match.add("bevel.Attention", q, k, v, mask, scale=scale * query_scale * key_scale)
+    scale *= query_scale * key_scale
+    node = match.add_node("bevel.Attention", q, k, v, mask, scale=scale, outputs=outputs)
+    y, *shown = present(node.outputs)
+    if shown:
+        match.replace(match[SOFTMAX], match.reshape(shown[0], scores.shape))
     guarded = _with_zeroed_rows(match, y, v) if GUARDED in match else y
     return guarded and match.reshape(guarded, result.shape)
 

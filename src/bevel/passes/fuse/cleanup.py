@@ -5,6 +5,8 @@ import numpy as np
 from bevel.dims import product
 from bevel.graph import Value, present
 from bevel.ops import movement, reductions
+from bevel.ops.fused import ELEMENTWISE
+from bevel.passes.fold import compute, is_computable
 from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite, scalar, source
 
 X, C = Pattern(), Constant()
@@ -70,6 +72,21 @@ def multiply_small_power(match: Match) -> Value | None:
     return square if exponent == 2 else match.add("Mul", square, x)
 
 
+@rewrite(Op(ELEMENTWISE))
+def compute_before_expanding(match: Match) -> Value | None:
+    """Masks are often spread over all queries first, and only then inverted, cast and scaled."""
+    node, shape = match.node, match.node.output.shape
+    inputs = [x and (source(x, ["Expand"]) or x) for x in node.inputs]
+    if tuple(inputs) == node.inputs or node.op in ("PRelu", "Div", "Mod"):
+        return None
+    small = match.copy(node, *inputs)
+    if small.output.shape == shape:
+        return small.output
+    if is_computable(small) and all(x.constant is not None for x in present(inputs)):
+        return match.add("Expand", match.constant(compute(small)[0]), shape)
+    return match.add("Expand", small.output, shape)
+
+
 INNER_CAST = Op("Cast", X)
 
 
@@ -119,6 +136,7 @@ CLEANUP = (
     drop_empty_pad,
     drop_times_one,
     multiply_small_power,
+    compute_before_expanding,
     skip_exact_cast,
     keep_reduced_axes,
     sum_over_count,

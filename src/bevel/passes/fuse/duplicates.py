@@ -17,7 +17,7 @@ def merge_duplicates(graph: Graph) -> None:
     for node in graph:
         if node.domain or node.subgraphs or node.op.startswith(_RANDOM):
             continue
-        twin = first.setdefault(_signature(node), node)
+        twin = first.setdefault(signature(node), node)
         pairs = list(zip(present(node.outputs), present(twin.outputs), strict=True))
         if twin is not node and not any(needs_own_node(old, new) for old, new in pairs):
             for old, new in pairs:
@@ -25,7 +25,7 @@ def merge_duplicates(graph: Graph) -> None:
             graph.erase(node)
 
 
-def _signature(node: Node) -> Hashable:
+def signature(node: Node) -> Hashable:
     return (
         node.op,
         node.version,

@@ -5,6 +5,7 @@ import numpy as np
 from bevel.graph import Value
 from bevel.ops import reductions
 from bevel.passes.lower.normalization import normalize
+from bevel.passes.lower.reductions import spelled_softmax
 from bevel.passes.rewrite import Constant, Match, Op, Pattern, Scalar, rewrite, scalar
 
 X, GAIN, OFFSET, EPSILON, VECTOR = Pattern(), Pattern(), Pattern(), Scalar(), Constant()
@@ -34,7 +35,7 @@ def _over_root(numerator: Pattern, x: Pattern) -> Pattern:
 
 def _normalized(match: Match, op: str, *means: Pattern) -> Value | None:
     axes, epsilon = _common_axes(match, *means), scalar(match[EPSILON])
-    if axes is None or epsilon is None:
+    if axes is None or epsilon is None or match[X].dtype != np.float32:
         return None
     y = normalize(match, op, match[X], axes, epsilon)
     y = match.add("Mul", y, match[GAIN]) if GAIN in match else y
@@ -87,14 +88,20 @@ def absorb_scale_or_bias(match: Match) -> Value | None:
 
 
 PEAK = Op("ReduceMax", X)
-POWERS = Op("Exp", X - PEAK)
+SHIFTED = X - PEAK
+POWERS = Op("Exp", SHIFTED)
 TOTAL = Op("ReduceSum", POWERS)
 
 
-@rewrite(POWERS / TOTAL | POWERS * Op("Reciprocal", TOTAL))
+@rewrite(POWERS / TOTAL | POWERS * Op("Reciprocal", TOTAL) | SHIFTED - Op("Log", TOTAL))
 def softmax(match: Match) -> Value | None:
-    axes = _common_axes(match, PEAK, TOTAL)
-    return match.add("Softmax", match[X], axis=axes[0]) if axes and len(axes) == 1 else None
+    x, axes = match[X], _common_axes(match, PEAK, TOTAL)
+    op = "LogSoftmax" if match.node.op == "Sub" else "Softmax"
+    if axes is None or len(axes) > 1:
+        return None
+    if x.dtype == np.float32:
+        return match.add(op, x, axis=axes[0])
+    return spelled_softmax(match, op, x, axes[0]) if op == "LogSoftmax" else None
 
 
 NORMALIZATIONS = (layer_normalization, rms_normalization, absorb_scale_or_bias, softmax)

@@ -29,7 +29,7 @@ def _factor(match: Match, op: str, value: Value, axis: int) -> Array | None:
     return factor if factor is not None and np.all(np.abs(factor) < 1e18) else None
 
 
-def _scaled_filters(conv: Node, weights: Array, factor: Array, axis: int) -> Array:
+def scaled_filters(conv: Node, weights: Array, factor: Array, axis: int) -> Array:
     """Scales the channels that the weights list on axis 0, or on axis 1 for each group."""
     groups = conv.attributes.get("group", 1)
     grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
@@ -47,7 +47,7 @@ def scale_after_conv(match: Match) -> Value | None:
     factor, bias = _factor(match, match.node.op, conv.output, 1), conv.input(2)
     if factor is None or match[W].size == 0 or (bias is not None and bias.constant is None):
         return None
-    weights = _scaled_filters(conv, match.array(W), factor, 0 if conv.op == "Conv" else 1)
+    weights = scaled_filters(conv, match.array(W), factor, 0 if conv.op == "Conv" else 1)
     return match.copy(conv, match[X], weights, bias and bias.contents * factor).output
 
 
@@ -71,7 +71,7 @@ def scale_before_conv(match: Match) -> Value | None:
     factor = _factor(match, match.producer(SCALED).op, match[SCALED], 1)
     if factor is None or match[W].size == 0 or x.shape != match[SCALED].shape:
         return None
-    weights = _scaled_filters(conv, match.array(W), factor, 1 if conv.op == "Conv" else 0)
+    weights = scaled_filters(conv, match.array(W), factor, 1 if conv.op == "Conv" else 0)
     return match.copy(conv, x, weights, conv.input(2)).output
 
 

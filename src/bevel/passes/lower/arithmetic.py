@@ -71,7 +71,7 @@ def expm1(patch: Patch, x: Value) -> Value:
 
 
 @lowering("Log1p")
-def log1p(patch: Patch, x: Value) -> Value:
+def log_of_one_plus(patch: Patch, x: Value) -> Value:
     """Near zero, adds back what rounding `1 + x` lost."""
     rounded = patch.add("Add", x, 1)
     lost = patch.add("Sub", x, patch.add("Sub", rounded, 1))

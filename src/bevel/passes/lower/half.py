@@ -26,6 +26,8 @@ def in_float32(patch: Patch) -> Replacement:
     if not halves or not all(value.type.is_complete for value in halves):
         return None
     if node.op == "Cast":
+        if node.output.type.dtype == halves[0].dtype:
+            return halves[0]
         return _before_narrowing(halves[0]) if node.output.type.dtype == np.float32 else None
     if not (_computes(node) or (_moves(node) and _all_have_wide_forms(halves))):
         return None

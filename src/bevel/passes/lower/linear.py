@@ -14,7 +14,8 @@ def gemm(patch: Patch, a: Value, b: Value, c: Value | None = None, *, node: Node
     alpha, beta = node.attributes.get("alpha", 1.0), node.attributes.get("beta", 1.0)
     if a.dtype.kind != "f" and (alpha, beta) != (1, 1):
         return None
-    a = patch.transpose(a, (1, 0)) if node.attributes.get("transA") else a
+    if node.attributes.get("transA") and a.rank > 1:
+        a = patch.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
     b = patch.transpose(b, (1, 0)) if node.attributes.get("transB") else b
     y = patch.add("MatMul", a, b)
     y = y if alpha == 1 else patch.add("Mul", y, alpha)
@@ -45,7 +46,9 @@ def rnn(
 ) -> Replacement:
     """A GRU whose update gate is held at 0 and whose reset gate is held at 1."""
     directions, hidden, _ = w.shape
-    if "clip" in node.attributes or not isinstance(hidden, int) or not isinstance(directions, int):
+    if "clip" in node.attributes or x.dtype != np.float32:
+        return None
+    if not isinstance(hidden, int) or not isinstance(directions, int):
         return None
     w, r = (patch.add("Pad", weights, [0, 2 * hidden, 0, 0, 0, 0]) for weights in (w, r))
     held = np.repeat(np.array([-1e4, 1e4, 0, 0, 0, 0], x.dtype), hidden)

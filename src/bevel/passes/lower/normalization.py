@@ -13,6 +13,10 @@ from bevel.passes.rewrite import Patch, Replacement
 
 def normalize(patch: Patch, op: str, x: Value, axes: Sequence[int], epsilon: float) -> Value:
     """`op`, unscaled, over any axes. They are moved to the end and joined, and then put back."""
+    if x.dtype != np.float32:
+        x = patch.add("Sub", x, patch.add("ReduceMean", x, list(axes))) if "Layer" in op else x
+        spread = patch.add("ReduceMean", patch.add("Mul", x, x), list(axes))
+        return patch.add("Div", x, patch.add("Sqrt", patch.add("Add", spread, epsilon)))
     order = [axis for axis in range(x.rank) if axis not in axes] + sorted(axes)
     moved = patch.transpose(x, order)
     outer, width = moved.shape[: x.rank - len(axes)], product(x.shape[axis] for axis in axes)
@@ -56,9 +60,14 @@ def layer_normalization(
 ) -> Replacement:
     axes = range(axis % x.rank, x.rank)
     shapes = [tuple(map(patch.graph.facts.resolve, v.shape)) for v in present([x, scale, bias])]
-    is_plain = all(shape == shapes[0][-1:] for shape in shapes[1:]) and scale.dtype == x.dtype
+    is_plain = all(shape == shapes[0][-1:] for shape in shapes[1:])
     wants_statistics = bool(present(node.outputs[1:]))
-    if len(axes) == 1 and is_plain and not wants_statistics:
+    if (
+        len(axes) == 1
+        and is_plain
+        and scale.dtype == x.dtype == np.float32
+        and not wants_statistics
+    ):
         return None
     y = patch.add(
         "Mul", patch.cast(normalize(patch, node.op, x, axes, epsilon), scale.dtype), scale
@@ -133,10 +142,10 @@ def group_normalization(
 
 @lowering("MeanVarianceNormalization")
 def mean_variance_normalization(
-    patch: Patch, x: Value, *, axes: Sequence[int] = (0, 2, 3)
+    patch: Patch, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
-    mean, variance = _moments(patch, x, axes, keepdims=1)
-    deviation = patch.add("Add", patch.add("Sqrt", variance), 1e-9)
+    mean, variance = _moments(patch, x, axes or range(x.rank), keepdims=1)
+    deviation = patch.add("Add", patch.add("Sqrt", variance), epsilon)
     return patch.add("Div", patch.add("Sub", x, mean), deviation)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from bevel.dims import maximum, product
 from bevel.graph import Node, Value
 from bevel.ops import reductions, window
+from bevel.passes.lower.arithmetic import log_of_one_plus
 from bevel.passes.lower.indexing import positions
 from bevel.passes.lower.registry import lowering
 from bevel.passes.rewrite import Patch
@@ -85,8 +86,20 @@ def along_one_axis(patch: Patch, x: Value, *, node: Node, axis: int | None = Non
         axis = 1 if axis is None else axis
         rows = patch.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
         return patch.reshape(patch.add(node.op, rows, axis=-1), x.shape)
-    if node.op != "Hardmax":
-        return None
     axis = (-1 if axis is None else axis) % x.rank
+    if node.op != "Hardmax":
+        return spelled_softmax(patch, node.op, x, axis) if x.dtype == np.float64 else None
     first = patch.add("ArgMax", x, axis=axis)
     return patch.cast(patch.add("Equal", first, positions(patch, x.shape, axis)), x.dtype)
+
+
+def spelled_softmax(patch: Patch, op: str, x: Value, axis: int) -> Value:
+    """The logarithm leaves the peak's 1 out of the sum, lest the small terms be lost beside it."""
+    shifted = patch.add("Sub", x, _reduce(patch, "ReduceMax", x, [axis]))
+    powers = patch.add("Exp", shifted)
+    if op == "Softmax":
+        return patch.add("Div", powers, _reduce(patch, "ReduceSum", powers, [axis]))
+    peaks = patch.cast(patch.add("Equal", shifted, 0), x.dtype)
+    ties = patch.add("Sub", _reduce(patch, "ReduceSum", peaks, [axis]), 1)
+    lesser = _reduce(patch, "ReduceSum", patch.add("Sub", powers, peaks), [axis])
+    return patch.add("Sub", shifted, log_of_one_plus(patch, patch.add("Add", ties, lesser)))

@@ -18,9 +18,11 @@ from bevel.jit.values import (
     BOOL,
     F32,
     F64,
+    I32,
     I64,
     Vec,
     at_least,
+    at_most,
     clamp,
     fma,
     intrinsic,
@@ -34,6 +36,16 @@ F = TypeVar("F", bound=Callable[..., Vec])
 
 _DIVISIONS = ("Div", "Mod")
 _LIBM_CYCLES = 300
+
+# Minimax fits, which put GELU within 2e-7 of its argument's size.
+_LOG2_TAIL = (
+    *(-1.0, -1.15111269, -0.459132865, -0.0527399194, 0.0074242401),
+    *(-4.13769371e-4, -7.29233161e-5, 1.60696826e-5, -9.49213248e-7),
+)
+_LAST_TAIL = 11.236
+_NEGATED_EXP2 = (-1.0, -0.693146978, -0.24022242, -0.0555073375, -0.00967151668, -0.00132647388)
+# Adding this leaves the nearest integer in the low bits, as a float32's exponent.
+_BIASING_ROUNDER = 1.5 * 2**23 + 127
 
 
 @dataclass(frozen=True)
@@ -127,7 +139,7 @@ for _prefix, _dtypes in (("", frozenset({BOOL})), ("Bitwise", INTEGERS)):
 
 exp = _transcendental("Exp", vector_math.exp, 8)
 log = _transcendental("Log", vector_math.log, 10)
-erf = _transcendental("Erf", vector_math.erf, 10)
+_transcendental("Erf", vector_math.erf, 10)
 tanh = _transcendental("Tanh", vector_math.tanh, 9)
 _transcendental("Sin", wide_math.sin, 50)
 _transcendental("Cos", wide_math.cos, 50)
@@ -148,11 +160,18 @@ def sigmoid(x: Vec) -> Vec:
 
 @function("Gelu", cycles=12)
 def gelu(x: Vec, *, approximate: str) -> Vec:
-    half = x * 0.5
+    """Neither form adds 1 to a number near -1, so small negative results keep their digits."""
     if approximate == "tanh":
-        root = math.sqrt(2 / math.pi)
-        return fma(half, tanh(x * fma(x * x, 0.044715 * root, root)), half)
-    return fma(half, erf(x * math.sqrt(0.5)), half)
+        root = math.sqrt(8 / math.pi)
+        return x * sigmoid(x * fma(x * x, 0.044715 * root, root))
+    if x.dtype != F32:
+        return x * 0.5 * libm("erfc", x * -math.sqrt(0.5))
+    # max(x, 0) - |x| Q(|x|), for the normal distribution's tail Q. At the limit, Q comes to 0.
+    size = at_most(abs(x), _LAST_TAIL)
+    exponent = vector_math.polynomial(size, _LOG2_TAIL)
+    shifted = exponent + _BIASING_ROUNDER
+    mantissa = vector_math.polynomial(exponent - (shifted - _BIASING_ROUNDER), _NEGATED_EXP2)
+    return fma(size * mantissa, (shifted.bitcast(I32) << 23).bitcast(F32), at_least(x, 0))
 
 
 @function("Elu", cycles=14)
@@ -164,10 +183,13 @@ def elu(x: Vec, *, alpha: float) -> Vec:
 
 @function("Softplus", cycles=24)
 def softplus(x: Vec) -> Vec:
-    """max(x, 0) + log(1 + exp(-|x|)), adding back what rounding that sum lost."""
-    small = exp(-abs(x))
-    rounded = 1 + small
-    return at_least(x, 0) + (log(rounded) + (small - (rounded - 1)) / rounded)
+    return at_least(x, 0) + log1p(exp(-abs(x)))
+
+
+def log1p(x: Vec) -> Vec:
+    """log(1 + x) for a finite x, adding back what rounding that sum lost."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
 
 
 @function("IsInf")

@@ -133,7 +133,7 @@ def gather(s: Schedule, x: Tensor, indices: Tensor, *, node: Node, axis: int = 0
         moved = a if a < axis else a + indices.rank - 1
         order += range(axis, axis + indices.rank) if a == axis else [moved]
     lookup = Lookup(_leading(indices, x.rank - 1 - axis), x.shape[axis], x.strides[axis])
-    return take(s, Indexed(x.view(shape, strides), [lookup]), s.allocate(x.dtype, shape, order))
+    return take(s, Indexed(x.view(shape, strides), [lookup]), s.result(node.output, order))
 
 
 def _by_elements(x: Tensor, indices: Tensor, axis: int) -> Indexed:
@@ -170,8 +170,10 @@ def gather_nd(
 
 
 def _can_combine(node: Node) -> str | None:
-    plain = node.attributes.get("reduction", "none") == "none" or node.output.dtype in NUMBERS
-    return None if plain else f"its kernel cannot reduce {node.output.dtype}"
+    reduction, dtype = node.attributes.get("reduction", "none"), node.output.dtype
+    if reduction == "none" or (reduction in _COMBINE and dtype in NUMBERS):
+        return None
+    return f"its kernel cannot reduce {dtype} by {reduction}"
 
 
 @emitter("ScatterElements", "ScatterND", check=_can_combine)

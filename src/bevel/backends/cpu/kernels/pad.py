@@ -40,7 +40,7 @@ def pad(
         starts.append(before)
     if x.shape == shape:
         return x
-    result = s.allocate(x.dtype, shape, order)
+    result = s.result(node.output, order)
     copy(s, x, _box(result, starts, x.shape))
     filler = Tensor.of(np.array(value, x.dtype)) if filler is None else filler.view((), ())
     sizes = list(x.shape)

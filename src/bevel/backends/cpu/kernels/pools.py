@@ -20,11 +20,10 @@ _RUN = 64
 
 
 class _Axis(NamedTuple):
-    """`step` is the input's stride in memory, and `dilation` is None for 1."""
+    """`dilation` is None for 1."""
 
     size: Any
     count: Any
-    step: Any
     taps: Any
     stride: Any
     dilation: Any
@@ -44,9 +43,23 @@ class _Axis(NamedTuple):
         return 1 if self.dilation is None else self.dilation
 
 
+class _Images(NamedTuple):
+    """A tensor whose channels are neighbours. `strides` are those of all its other axes."""
+
+    first: Any
+    strides: Sequence[Any]
+
+    @staticmethod
+    def of(x: Tensor) -> "_Images":
+        return _Images(x, (x.strides[0], *x.strides[2:]))
+
+    def pixel(self, k: Kernel, image: Vec, position: Sequence[Vec]) -> Pointer:
+        pointer: Pointer = self.first + k.dot([image, *position], self.strides)
+        return pointer
+
+
 class _Pooling(NamedTuple):
-    x: Any
-    batch_step: Any
+    x: _Images
     batch: Any
     channels: Any
     axes: tuple[_Axis, ...]
@@ -57,16 +70,12 @@ class _Pooling(NamedTuple):
         *rows, columns = (axis.count for axis in self.axes)
         return [self.batch, *rows, (columns + _RUN - 1) // _RUN]
 
-    def pixels(self, k: Command) -> Iterator[tuple[Vec, list[Vec], Vec]]:
-        """The image and position of each pixel of the result, and the offset of its channels."""
-        counts = [axis.count for axis in self.axes]
+    def pixels(self, k: Command) -> Iterator[tuple[Vec, list[Vec]]]:
+        """The image and position of each pixel of the result."""
         for item in k.items():
             image, *rows, run = k.unravel(item, self.runs)
-            for column in k.range(run * _RUN, at_most((run + 1) * _RUN, counts[-1])):
-                number = image
-                for index, count in zip((*rows, column), counts, strict=True):
-                    number = number * count + index
-                yield image, [*rows, column], number * self.channels
+            for column in k.range(run * _RUN, at_most((run + 1) * _RUN, self.axes[-1].count)):
+                yield image, [*rows, column]
 
     def spans(self, position: Sequence[Vec]) -> list[tuple[Vec, Vec]]:
         return [a.span(i, 0, a.size) for a, i in zip(self.axes, position, strict=True)]
@@ -87,69 +96,71 @@ def _launch(
 ) -> None:
     shape, frame = node.output.shape, window(node)
     dilations = [None if dilation == 1 else dilation for dilation in frame.dilations]
-    fields = (x.shape[2:], shape[2:], x.strides[2:], *frame[:2], dilations, *frame[3:])
+    fields = (x.shape[2:], shape[2:], *frame[:2], dilations, *frame[3:])
     axes = tuple(_Axis(*axis) for axis in zip(*fields, strict=True))
-    pooling = _Pooling(x, x.strides[0], *shape[:2], axes)
+    pooling = _Pooling(_Images.of(with_unit_axis(s, x, 1)), *shape[:2], axes)
     vectors = minimum(shape[-1], _RUN) * ceil_div(shape[1], s.target.lanes)
     cost = vectors * (2 * product(frame.kernel) + 8)
     s.launch(kernel, pooling, *arguments, items=product(pooling.runs), cost=cost, **static)
 
 
-@emitter("AveragePool", dtypes=FLOATS)
+def _has_disputed_count(node: Node) -> str | None:
+    """ONNX's tests count the dilated taps that overhang the padding, and ONNX Runtime does not."""
+    given = node.attributes.get
+    disputed = given("ceil_mode") and given("count_include_pad") and {*given("dilations", ())} - {1}
+    return "its kernel does not count dilated taps beyond the padding" if disputed else None
+
+
+@emitter("AveragePool", dtypes=FLOATS, check=_has_disputed_count)
 def average_pool(s: Schedule, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
-    out = s.allocate(x.dtype, node.output.shape, channels_last(x.rank))
-    x = with_unit_axis(s, x, 1)
-    _launch(s, _pool, x, node, out, mean=True, with_pads=bool(count_include_pad))
+    out = s.result(node.output, channels_last(x.rank))
+    _launch(s, _pool, x, node, _Images.of(out), mean=True, with_pads=bool(count_include_pad))
     return out
 
 
 @emitter("MaxPool", dtypes=NUMBERS)
 def max_pool(s: Schedule, x: Tensor, *, node: Node, storage_order: int = 0) -> list[Tensor]:
-    x = with_unit_axis(s, x, 1)
-    out = s.allocate(x.dtype, node.output.shape, channels_last(x.rank))
-    _launch(s, _pool, x, node, out, mean=False, with_pads=False)
+    x, out = with_unit_axis(s, x, 1), s.result(node.output, channels_last(x.rank))
+    _launch(s, _pool, x, node, _Images.of(out), mean=False, with_pads=False)
     if len(node.outputs) < 2 or node.outputs[1] is None:
         return [out]
     places = s.allocate(I64, out.shape, channels_last(x.rank))
     numbering = dense_strides(x.shape, (0, 1, *range(x.rank - 1, 1, -1)) if storage_order else None)
-    _launch(s, _find_maxima, x, node, out, places, numbering)
+    _launch(s, _find_maxima, x, node, _Images.of(out), _Images.of(places), numbering)
     return [out, places]
 
 
-def _pool(k: Command, pooling: _Pooling, out: Pointer, *, mean: bool, with_pads: bool) -> None:
-    axes, dtype = pooling.axes, out.dtype
+def _pool(k: Command, pooling: _Pooling, out: _Images, *, mean: bool, with_pads: bool) -> None:
+    axes, dtype = pooling.axes, out.first.dtype
     combine = Vec.__add__ if mean else at_least
     start = k.vector(0 if mean else neutral("ReduceMax", dtype), dtype)
-    for image, position, offset in pooling.pixels(k):
-        x, spans = pooling.x + image * pooling.batch_step, pooling.spans(position)
+    for image, position in pooling.pixels(k):
+        spans, result = pooling.spans(position), out.pixel(k, image, position)
         counted = k.constant(1)
-        for axis, index, (_, count) in zip(axes, position, spans, strict=True):
-            counted *= (
-                axis.span(index, -axis.before, axis.size + axis.after)[1] if with_pads else count
-            )
+        for axis, index, span in zip(axes, position, spans, strict=True):
+            span = axis.span(index, -axis.before, axis.size + axis.after) if with_pads else span
+            counted *= span[1]
         share = 1 / at_least(counted, 1).to(dtype) if mean else 1
         for chunks in strips(k, pooling.channels):
             totals = [k.variable(start) for _ in chunks]
             for tap in _taps(k, axes, spans):
-                pixel = x + k.dot(tap, [axis.step for axis in axes])
+                pixel = pooling.x.pixel(k, image, tap)
                 for chunk, total in zip(chunks, totals, strict=True):
                     total.value = combine(total.value, chunk.load(pixel))
             for chunk, total in zip(chunks, totals, strict=True):
-                chunk.store(out + offset, total.value * share if mean else total.value)
+                chunk.store(result, total.value * share if mean else total.value)
 
 
 def _find_maxima(
-    k: Command, pooling: _Pooling, maxima: Pointer, places: Pointer, numbering: Sequence[Vec]
+    k: Command, pooling: _Pooling, maxima: _Images, places: _Images, numbering: Sequence[Vec]
 ) -> None:
     """Numbers the first element of each window that equals its maximum."""
-    axes = pooling.axes
-    for image, position, offset in pooling.pixels(k):
-        x, spans = pooling.x + image * pooling.batch_step, pooling.spans(position)
+    for image, position in pooling.pixels(k):
+        spans = pooling.spans(position)
         for chunk in k.chunks(pooling.channels):
-            found, top = k.variable(k.vector(-1, I64)), chunk.load(maxima + offset)
+            found, top = k.variable(k.vector(-1, I64)), chunk.load(maxima.pixel(k, image, position))
             first = chunk.positions * numbering[1] + image * numbering[0]
-            for tap in _taps(k, axes, spans):
-                value = chunk.load(x + k.dot(tap, [axis.step for axis in axes]))
-                wanted = (value == top) & (found.value < 0)
+            for tap in _taps(k, pooling.axes, spans):
+                wanted = (chunk.load(pooling.x.pixel(k, image, tap)) == top) & (found.value < 0)
                 found.value = select(wanted, first + k.dot(tap, numbering[2:]), found.value)
-            chunk.store(places + offset, found.value)
+            chunk.store(places.pixel(k, image, position), found.value)

@@ -147,7 +147,7 @@ def _filter(
     return offsets, weights
 
 
-def _weight(distance: Vec, cubic: Vec | None) -> Vec:
+def tap_weight(distance: Vec, cubic: Vec | None) -> Vec:
     if cubic is None:
         return at_least(1 - distance, 0)
     near = ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1
@@ -174,7 +174,9 @@ def _list_taps(
         for tap in k.range(2 * reach):
             source = clamp(first + tap, 0, axis.size - 1)
             distance = abs((first + tap).to(F32) - x)
-            weight = _weight(distance * at_most(axis.scale[0], 1) if antialias else distance, cubic)
+            weight = tap_weight(
+                distance * at_most(axis.scale[0], 1) if antialias else distance, cubic
+            )
             weight = select(source == first + tap, weight, 0) if inside_only else weight
             offsets[tap * axis.count], weights[tap * axis.count] = source * stride, weight
             total.value += weight

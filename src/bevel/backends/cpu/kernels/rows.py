@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
+from bevel.backends.cpu.kernels.functions import log1p
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, coalesce
@@ -16,8 +17,8 @@ from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import F32, Vec, at_least, fma, intrinsic
-from bevel.jit.vector_math import exp_negative, log
+from bevel.jit.values import F32, Vec, at_least, fma, intrinsic, select
+from bevel.jit.vector_math import exp_negative
 
 _CHAINS = 4
 
@@ -88,10 +89,23 @@ def softmax(s: Schedule, x: Tensor, *, node: Node, axis: int = -1) -> Tensor:
 def _softmax(k: Command, layout: Any, count: Vec, *, logarithm: bool) -> None:
     for row, out in _rows(k, layout):
         top = row_maximum(k, row, count)
-        total = exponentials(k, row, out, count, top)
-        last = log(total) if logarithm else 1 / total
+        last = (
+            _log_total(k, row, count, top)
+            if logarithm
+            else 1 / exponentials(k, row, out, count, top)
+        )
         for chunk in k.chunks(count):
             chunk.store(out, chunk.load(row) - top - last if logarithm else chunk.load(out) * last)
+
+
+def _log_total(k: Kernel, row: Pointer, count: Vec, top: Vec) -> Vec:
+    """The peak's 1 is left out of the sum, lest the small terms be lost beside it."""
+    lesser, peaks = k.variable(k.vector(0.0)), k.variable(k.vector(0.0))
+    for chunk in k.chunks(count):
+        shifted = chunk.keep(chunk.load(row) - top, -math.inf)
+        lesser.value += select(shifted == 0, 0, exp_negative(shifted))
+        peaks.value += select(shifted == 0, 1.0, 0.0)
+    return log1p(sum_lanes(peaks.value) - 1 + sum_lanes(lesser.value))
 
 
 def _is_core(node: Node) -> str | None:
