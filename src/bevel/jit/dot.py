@@ -3,6 +3,7 @@
 A word holds four bytes where the processor multiplies those exactly, and else two 16-bit numbers.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -11,8 +12,8 @@ from bevel.jit.target import Target
 from bevel.jit.values import I8, I16, I32, U8, DType, Vec, llvm_type, mangled
 
 _VNNI = frozenset({"avx512vnni", "avxvnni"})
-# PMADDUBSW saturates at 16 bits, which two products of 255 and this cannot pass.
-_UNSATURATING_WEIGHT = 64
+# Bytes times weights add up in 16 bits while the weights of each sign total no more than this.
+LARGEST_NARROW_SUM = 128
 
 _MADD_BYTES = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _MADD_HALVES = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
@@ -31,6 +32,10 @@ class Factors(NamedTuple):
         return 4 // self.inputs.itemsize
 
 
+NARROW = Factors(U8, I8, 3)
+"""PMADDUBSW, which adds two products in 16 bits and saturates, so it needs small weights."""
+
+
 def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
     """The quickest exact way to multiply any bytes by these integers.
 
@@ -43,7 +48,7 @@ def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
         return Factors(I8, I8, 1) if fits_bytes and has_dot else Factors(I16, I16, 3)
     if _VNNI & target.features or _is_emulated(target):
         return Factors(U8, I8, 1) if fits_bytes else Factors(I16, I16, 1)
-    return Factors(U8, I8, 3) if max(-least, most) <= _UNSATURATING_WEIGHT else Factors(I16, I16, 2)
+    return NARROW if 2 * max(-least, most) <= LARGEST_NARROW_SUM else Factors(I16, I16, 2)
 
 
 def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
@@ -58,10 +63,16 @@ def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
     if _VNNI & target.features:
         opcode = "vpdpbusd" if factors.terms == 4 else "vpdpwssd"
         return _call(f"x86.avx512.{opcode}.{bits}", I32, sums, inputs, weights)
-    if factors.terms == 4:
-        x = _call(f"x86.{_MADD_BYTES[sums.lanes]}", I16, x, w)
-        w = x.like(1)
+    if factors == NARROW:
+        return narrow_dot(sums, [(inputs, weights)])
     return sums + _call(f"x86.{_MADD_HALVES[sums.lanes]}", I32, x, w)
+
+
+def narrow_dot(sums: Vec, words: Sequence[tuple[Vec, Vec]]) -> Vec:
+    """`dot` of several NARROW words of inputs and weights, whose products are widened together."""
+    name = f"x86.{_MADD_BYTES[sums.lanes]}"
+    first, *rest = (_call(name, I16, x.bitcast(U8), w.bitcast(I8)) for x, w in words)
+    return sums + _call(f"x86.{_MADD_HALVES[sums.lanes]}", I32, sum(rest, first), first.like(1))
 
 
 def _is_emulated(target: Target) -> bool:

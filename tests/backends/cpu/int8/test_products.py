@@ -111,6 +111,16 @@ def test_the_largest_products_do_not_saturate(target, largest):
     assert_close(run(model, {"x": x}, target), x.astype(np.int32) @ w.astype(np.int32))
 
 
+@each_layout
+def test_seven_bit_weights_are_paired_only_where_they_cannot_overflow(target):
+    """Each row of `x` is the worst that there is for one column."""
+    w = np.random.default_rng(0).normal(0, 18, (259, 40)).clip(-64, 64).astype(I8)
+    w[:8, 0], w[8:12, 1] = 64, -64
+    x = np.concatenate([w.T > 0, w.T < 0]).astype(U8) * U8(255)
+    model = onnx_bytes(f"g ({typed(x)} x) => (int32[80, 40] y) {{ y = MatMulInteger(x, w) }}", w=w)
+    assert_close(run(model, {"x": x}, target), x.astype(np.int32) @ w.astype(np.int32))
+
+
 @pytest.mark.parametrize("target", [None, VNNI], ids=["host", "vnni"])
 def test_one_compiled_product_takes_any_rows_and_a_zero_point_from_the_feed(target):
     w, w_zero = random_bytes((33, 100), U8), random_bytes(100, U8, 1)

@@ -1,21 +1,24 @@
 """Matrix products, and convolutions as products that read their windows in place."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
+from bevel.backends.cpu.int8.pairing import in_pairs
 from bevel.backends.cpu.int8.results import COMPLAINT, Results, Sink
 from bevel.backends.cpu.int8.staging import staged
-from bevel.backends.cpu.int8.tile import Layout, Tile, in_panels, tile_sums
+from bevel.backends.cpu.int8.tile import Layout, Panel, Tile, in_panels, tile_sums
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.graph import Array
 from bevel.jit.commands import Command
-from bevel.jit.dot import factors_for
+from bevel.jit.dot import NARROW, Factors, factors_for
 from bevel.jit.memory import Pointer
+from bevel.jit.target import Target
 from bevel.jit.values import I32, Vec, at_most
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window
@@ -23,6 +26,7 @@ from bevel.ops.window import Window
 _BLOCK_BYTES = 256 << 10
 # With this many filters, a quicker product pays for one more filter that sums each window.
 _MANY_FILTERS = 64
+_LEAST_PAIRED_WORDS = 16
 
 
 class Offsets(NamedTuple):
@@ -49,11 +53,8 @@ def convolve(
     if has_margins or x.dtype != factors.inputs or weights.shape[-1] % factors.terms:
         x = staged(s, x, zero, factors.inputs, frame.pads_before, frame.pads_after)
 
-    words, channels, width = as_words(weights, factors), len(weights) // groups, out.image[-1]
-    tile, step = Tile.best(s.target, factors, width, channels), stride * groups * depth
-    *taps, length = words.shape[1:]
-    leftovers = width % tile.rows != 0
-    layout = Layout(factors, tile, tuple(taps), length, step, groups, depth, channels, leftovers)
+    layout, panels, orders = _packed(s.target, factors, weights, out, stride, groups, depth)
+    tile, step = layout.tile, layout.step
     cycles = tile.vectors * (layout.window_words * factors.instructions + out.recipe.cycles) // 2
     parts, most_pixels = groups * layout.panels(lanes), _BLOCK_BYTES // (step * x.dtype.itemsize)
     blocks = Blocks.over(out.image, parts, s.threads, cycles, most_pixels, tile.rows)
@@ -61,10 +62,11 @@ def convolve(
         _integer_product,
         x,
         zero,
-        Tensor.of(in_panels(with_header(words, weights, out.bias), layout, lanes)),
+        Tensor.of(panels),
+        None if orders is None else Tensor.of(orders),
         offsets,
         [a * b for a, b in zip(x.strides[:-2], (1, *frame.strides), strict=False)],
-        [a * b for a, b in zip(x.strides[1:], frame.dilations[: len(taps)], strict=False)],
+        [a * b for a, b in zip(x.strides[1:], frame.dilations[: len(layout.taps)], strict=False)],
         blocks,
         out.sink,
         items=blocks.items,
@@ -73,6 +75,34 @@ def convolve(
         layout=layout,
         formula=out.recipe.formula,
     )
+
+
+def _packed(
+    target: Target,
+    factors: Factors,
+    weights: Array,
+    out: Results,
+    stride: int,
+    groups: int,
+    depth: int,
+) -> tuple[Layout, Array, Array | None]:
+    """The kernel's layout, its panels, and their orders if their words go in pairs."""
+    words, channels, width = as_words(weights, factors), len(weights) // groups, out.image[-1]
+    filters, (*taps, length) = with_header(words, weights, out.bias), words.shape[1:]
+
+    def arranged(at_once: int) -> tuple[Layout, Array]:
+        tile, step = Tile.best(target, factors, width, channels, at_once), stride * groups * depth
+        sizes = tuple(taps), length, step, groups, depth, channels
+        layout = Layout(factors, tile, *sizes, has_leftovers=width % tile.rows != 0)
+        return layout, in_panels(filters, layout, target.lanes)
+
+    # With 16 registers, the tile that pairs need is too small to gain.
+    is_one_long_run = math.prod(taps) == 1 and length >= _LEAST_PAIRED_WORDS
+    if factors == NARROW and is_one_long_run and target.registers > 16:
+        layout, panels = arranged(2)
+        if paired := in_pairs(panels):
+            return layout._replace(words=paired[0].shape[2] - HEADER_WORDS), *paired
+    return *arranged(1), None
 
 
 def _narrowed(
@@ -105,6 +135,7 @@ def _integer_product(
     x: Pointer,
     zero: Pointer,
     weights: Pointer,
+    orders: Pointer | None,
     offsets: Offsets | None,
     strides: Sequence[Vec],
     tap_strides: Sequence[Vec],
@@ -127,15 +158,17 @@ def _integer_product(
     for block in blocks.each(k):
         group, index = k.unravel(block.part, [layout.groups, layout.panels(k.lanes)])
         first = group * layout.channels + at_most(index * width, layout.last_panel(k.lanes))
-        panel = weights + block.part * panel_size
-        starts = [first_sums(panel + v, width, zero[0], layout.factors, k.lanes) for v in vectors]
+        words = weights + block.part * panel_size
+        starts = [first_sums(words + v, width, zero[0], layout.factors, k.lanes) for v in vectors]
+        order = None if orders is None else orders + block.part * (1 + layout.words)
+        panel = Panel(words, order, starts)
         # The first four tiles each fetch a quarter of the next panel.
         ahead = k.variable(panel_size)
         for line in k.range(*block.lines):
             source = x + k.dot([*block.outer, line], strides) + group * layout.depth
             for pixel, rows in _tiles(k, *block.pixels, layout):
                 window = source + pixel * layout.step
-                sums = tile_sums(k, window, tap_strides, panel, ahead.value, starts, rows, layout)
+                sums = tile_sums(k, window, tap_strides, panel, ahead.value, rows, layout)
                 ahead.value = at_most(ahead.value + panel_size // 4, 2 * panel_size)
                 for column, totals in zip(layout.columns(k.lanes), sums, strict=True):
                     finish(totals, block.first_row + line * blocks.width + pixel, first + column)

@@ -14,11 +14,11 @@ from bevel.backends.cpu.int8.weights import HEADER_WORDS
 from bevel.backends.cpu.tensor import typical
 from bevel.dims import Dim, substitute, symbols_of
 from bevel.graph import Array
-from bevel.jit.dot import Factors, dot
+from bevel.jit.dot import Factors, dot, narrow_dot
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
 from bevel.jit.target import Target
-from bevel.jit.values import I32, Vec
+from bevel.jit.values import I32, I64, Vec
 
 _MOST_ROWS, _MOST_VECTORS = 8, 4
 _UNROLLED_DOTS = 32
@@ -31,8 +31,11 @@ class Tile(NamedTuple):
     vectors: int
 
     @staticmethod
-    def best(target: Target, factors: Factors, pixels: Dim, channels: int) -> "Tile":
-        """The quickest on lines of the least and of a likely length. Leftover rows go singly."""
+    def best(target: Target, factors: Factors, pixels: Dim, channels: int, words: int) -> "Tile":
+        """The quickest on lines of the least and of a likely length. Leftover rows go singly.
+
+        A step of its loop takes `words` of each row.
+        """
         needed = -(-channels // target.lanes)
         least = int(substitute(pixels, dict.fromkeys(symbols_of([pixels]), 1)))
 
@@ -47,8 +50,8 @@ class Tile(NamedTuple):
             for rows in range(_MOST_ROWS)
             for vectors in range(min(needed, _MOST_VECTORS))
         ]
-        spare = target.registers - factors.instructions
-        return min((t for t in tiles if (t.rows + 1) * t.vectors <= spare), key=cycles)
+        spare = target.registers - factors.instructions - 2 * (words - 1)
+        return min((t for t in tiles if (t.rows + words) * t.vectors <= spare), key=cycles)
 
     def cycles(self, factors: Factors) -> float:
         """For one word of each row, on a core that does two vector operations or loads a cycle."""
@@ -100,34 +103,63 @@ def in_panels(words: Array, layout: Layout, lanes: int) -> Array:
     return np.ascontiguousarray(grouped[:, chosen].swapaxes(2, 3))
 
 
+class Panel(NamedTuple):
+    """In a kernel. `order` is from `pairing`, and `starts` are the first sums of each vector."""
+
+    words: Pointer
+    order: Pointer | None
+    starts: Sequence[Vec]
+
+
 def tile_sums(
     k: Kernel,
     window: Pointer,
     tap_strides: Sequence[Vec],
-    panel: Pointer,
+    panel: Panel,
     ahead: Vec,
-    starts: Sequence[Vec],
     rows: int,
     layout: Layout,
 ) -> list[list[Vec]]:
-    """For each vector of the panel, the sums of each row."""
-    factors, width = layout.factors, len(starts) * k.lanes
-    sums = [[k.variable(start) for _ in range(rows)] for start in starts]
+    """For each vector of the panel, the sums of each row. Fetches weights from `ahead` words on."""
+    factors, width = layout.factors, len(panel.starts) * k.lanes
+    sums = [[k.variable(start) for _ in range(rows)] for start in panel.starts]
     prefetches = rows > 1 and 4 * layout.window_words * width >= _PREFETCHED_PANEL_BYTES
-    unrolled = layout.words * rows * len(starts) <= _UNROLLED_DOTS
+    for step in _steps(k, window, tap_strides, panel.order, rows, layout):
+        filters = []
+        for position, _ in step:
+            first = panel.words + (HEADER_WORDS + position) * width
+            filters.append([(first + v).load(k.lanes) for v in range(0, width, k.lanes)])
+            if prefetches:
+                (panel.words + ahead + position * (width // 4)).prefetch(2)
+        for row in range(rows):
+            words = [(x + row * layout.step).load(factors.terms).bitcast(I32) for _, x in step]
+            inputs = [word.splat(k.lanes) for word in words]
+            for totals, *weights in zip(sums, *filters, strict=True):
+                total, pairs = totals[row], list(zip(inputs, weights, strict=True))
+                if panel.order is None:
+                    total.value = dot(total.value, *pairs[0], factors)
+                else:
+                    total.value = narrow_dot(total.value, pairs)
+    return [[total.value for total in totals] for totals in sums]
+
+
+def _steps(
+    k: Kernel,
+    window: Pointer,
+    tap_strides: Sequence[Vec],
+    order: Pointer | None,
+    rows: int,
+    layout: Layout,
+) -> Iterator[list[tuple[Index, Pointer]]]:
+    """The words to multiply at once: the position of each in the panel, and its first input."""
+    if order is not None:
+        for first in k.range(0, order[0].to(I64), 2):
+            yield [(word, window + order[1 + word]) for word in (first, first + 1)]
+        return
+    unrolled = layout.words * rows * layout.tile.vectors <= _UNROLLED_DOTS
     for tap, run in _runs(k, window, layout.taps, tap_strides):
         for word in range(layout.words) if unrolled else k.range(layout.words):
-            position = tap * layout.words + word
-            first = panel + (HEADER_WORDS + position) * width
-            filters = [(first + v).load(k.lanes) for v in range(0, width, k.lanes)]
-            if prefetches:
-                (panel + ahead + position * (width // 4)).prefetch(2)
-            for row in range(rows):
-                inputs = (run + word * factors.terms + row * layout.step).load(factors.terms)
-                spread = inputs.bitcast(I32).splat(k.lanes)
-                for totals, weight in zip(sums, filters, strict=True):
-                    totals[row].value = dot(totals[row].value, spread, weight, factors)
-    return [[total.value for total in totals] for totals in sums]
+            yield [(tap * layout.words + word, run + word * layout.factors.terms)]
 
 
 def _runs(
