@@ -299,7 +299,8 @@ def test_scan_of_opset_8_has_a_batch_axis():
 
 def test_scanned_inputs_must_have_one_length():
     session = native("""g (float[A] a, float[B] b) => (float[A] y) {
-        y = Scan<num_scan_inputs = 2, body = g (float p, float q) => (float r) { r = Add(p, q) }>(a, b)
+        y = Scan<num_scan_inputs = 2,
+                 body = g (float p, float q) => (float r) { r = Add(p, q) }>(a, b)
     }""")
     assert_close(session.run({"a": X, "b": X})["y"], 2 * X)
     with pytest.raises(BevelError, match="scanned lengths 6 and 2 differ"):

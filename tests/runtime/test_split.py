@@ -17,7 +17,7 @@ def test_pieces_of_any_type_keep_their_bits(dtype):
     model = onnx_model("g (float[3, N] x) => (a, b) { a, b = Split<axis = 1, num_outputs = 2>(x) }")
     dtype = np.dtype(dtype)
     model.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype)
-    high = 2 if dtype == bool else 256
+    high = 2 if dtype.kind == "b" else 256
     x = np.random.default_rng(0).integers(0, high, (3, 70 * dtype.itemsize), np.uint8).view(dtype)
     pieces = bevel.Session(model.SerializeToString(), backends=["cpu"]).run({"x": x})
     for piece, expected in zip(pieces.values(), np.split(x, 2, axis=1), strict=True):

@@ -22,7 +22,7 @@ IDS = np.array([7, 79_999])
 RUN = """
 import sys, bevel
 print(bevel.Session(sys.argv[1], threads=1).run({"ids": [7]})["y"][0, 0].item())
-print(sorted({"onnx", "bevel.ops", "bevel.passes", "bevel.backends.cpu.kernels"} & set(sys.modules)))
+print([m for m in ("onnx", "bevel.ops", "bevel.backends.cpu.kernels") if m in sys.modules])
 """
 
 

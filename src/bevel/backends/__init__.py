@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
+from typing import TypeAlias, cast
 
 from bevel.backends.protocol import (
     Backend,
@@ -26,6 +27,8 @@ __all__ = [
     "Memory",
     "Options",
 ]
+
+Factory: TypeAlias = Callable[[Options], Backend]
 
 ENTRY_POINT_GROUP = "bevel.backends"
 _BUILT_IN = ("cpu", "opencl", "onnxruntime", "reference")
@@ -51,11 +54,9 @@ def open_backend(wanted: str | Backend, options: Options) -> Backend:
         ) from None
 
 
-def _factory(name: str) -> Callable[[Options], Backend]:
-    factory: Callable[[Options], Backend]
+def _factory(name: str) -> Factory:
     if name in _BUILT_IN:
-        factory = import_module(f"bevel.backends.{name}").create
-        return factory
+        return cast(Factory, import_module(f"bevel.backends.{name}").create)
     from importlib.metadata import entry_points
 
     offered = entry_points(group=ENTRY_POINT_GROUP)
@@ -65,5 +66,4 @@ def _factory(name: str) -> Callable[[Options], Backend]:
             f"{printable(', '.join([*_BUILT_IN, *sorted(offered.names)]))}. Others come with "
             f"packages that have an entry point in the group '{ENTRY_POINT_GROUP}'"
         )
-    factory = offered[name].load()
-    return factory
+    return cast(Factory, offered[name].load())

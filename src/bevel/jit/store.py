@@ -18,7 +18,7 @@ from bevel.limits import Limit
 CACHE_BYTES = Limit("BEVEL_MAX_CACHE_BYTES", 4 << 30)
 SECTIONS = ("objects", "plans", "programs")
 _CHECKSUM_BYTES = 16
-# Every name that Bevel gives has a digest in it. Nothing else in these folders is counted or removed.
+# Every name that Bevel gives has a digest in it. No other file is counted or removed.
 _OWN_NAME = re.compile(r"[0-9a-f]{16}")
 _ABANDONED_SECONDS = 3600
 

@@ -26,7 +26,8 @@ class Port(NamedTuple):
 
 def port_of(value: Value) -> Port:
     type = value.type
-    shape = type.shape and tuple(str(d) if isinstance(d, Expr) else d for d in type.shape)
+    dims = (str(dim) if isinstance(dim, Expr) else dim for dim in type.shape or ())
+    shape = None if type.shape is None else tuple(dims)
     return Port(value.name, type.dtype, shape, type.container, value.data is not None)
 
 

@@ -127,7 +127,7 @@ class Inputs:
             return False
         known = np.empty(shape, object)
         names = [self._unused(f"{value.name}<{i}>") for i in range(known.size)]
-        known.flat = [_element_symbol(name, value.dtype) for name in names]
+        known.flat[:] = [_element_symbol(name, value.dtype) for name in names]
         value.type = value.type.with_shape(shape)
         value.known = known if known.size else np.empty(shape, value.dtype)
         self.bound.update(names)

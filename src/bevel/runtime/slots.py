@@ -126,6 +126,6 @@ def _bytes(value: Value) -> Dim:
 
 
 def _read_only(array: Array) -> Array:
-    view: Array = np.require(array, requirements="CA").view()
+    view: Array = np.require(array, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view

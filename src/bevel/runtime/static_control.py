@@ -103,7 +103,7 @@ def batch_graph(loop: Node, body: Graph) -> Graph:
 def static_if(branch: Node, outer: Specialization) -> list[Node]:
     """Replaces an If on data by a `bevel.If`."""
     _require_native(branch, outer)
-    bodies = {name: enter_body(branch, name) for name in ("then_branch", "else_branch")}
+    bodies: dict[str, Any] = {n: enter_body(branch, n) for n in ("then_branch", "else_branch")}
     for body in bodies.values():
         if body.inputs or len(body.outputs) != len(branch.outputs):
             raise NotStatic
@@ -164,7 +164,7 @@ def _type_body(body: Graph, owner: Node, outer: Specialization) -> None:
 
 
 def _outer_source(needed: Value, owner: Node) -> Value | None:
-    """A capture that `needed` follows from, if only small integer ones and the counter decide it."""
+    """A capture that `needed` follows from, if only the counter and small integers decide it."""
     outer = dict(zip(needed.graph.captures, unknown_captures(owner), strict=True))
     sources = [v for v in unknown_ancestry(needed)[0] if v not in needed.graph.inputs[:1]]
     if sources and all(v in outer and v.dtype.kind in "biu" and is_small(v.type) for v in sources):
