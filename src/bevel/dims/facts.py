@@ -73,12 +73,12 @@ class Facts:
         return self.settle(condition) == 1
 
     def minimum(self, a: Dim, b: Dim) -> Dim:
-        a, b = self.resolve(a), self.resolve(b)
+        a, b = self._resolved_pair(a, b)
         ordered = self._ordered(a, b)
         return integer.minimum(a, b) if ordered is None else ordered[0]
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
-        a, b = self.resolve(a), self.resolve(b)
+        a, b = self._resolved_pair(a, b)
         ordered = self._ordered(a, b)
         return integer.maximum(a, b) if ordered is None else ordered[1]
 
@@ -143,7 +143,7 @@ class Facts:
         self, a: Dim, b: Dim, complaint: str = "sizes {} and {} must be equal", *dims: Any
     ) -> Dim:
         """Requires two dims to be equal. They fill the complaint's fields, unless `dims` do."""
-        a, b = self.resolve(a), self.resolve(b)
+        a, b = self._resolved_pair(a, b)
         if a != b:
             self.require(integer.equal(a, b), complaint, *(dims or (a, b)))
             self._equate(a, b)
@@ -154,7 +154,7 @@ class Facts:
         self, a: Dim, b: Dim, complaint: str = "sizes {} and {} do not broadcast", *dims: Any
     ) -> Dim:
         """Unless `exact`, each of the two afterwards resolves to the result or to 1."""
-        a, b = self.resolve(a), self.resolve(b)
+        a, b = self._resolved_pair(a, b)
         if a == b or b == 1:
             return a
         if a == 1:
@@ -183,6 +183,9 @@ class Facts:
         serials = (name.rpartition("#")[2] for name in names if "#" in name)
         taken = [int(text) for text in serials if text.isdecimal() and len(text) < 19]
         self._fresh[0] = max(self._fresh + taken)
+
+    def _resolved_pair(self, a: Dim, b: Dim) -> tuple[Dim, Dim]:
+        return self.resolve(a), self.resolve(b)
 
     def _ordered(self, a: Dim, b: Dim) -> tuple[Dim, Dim] | None:
         for low, high in ((a, b), (b, a)):

@@ -78,7 +78,8 @@ def propagate(node: Node) -> None:
     """Gives a typed node's small outputs their elements, where those of its inputs are known."""
     if node.op not in _TRACKED or any(v is not None and v.known is None for v in node.inputs):
         return
-    if not all(is_small(value.type) for value in present(node.outputs)):
+    is_old_broadcast = node.op in scalars.OPERATORS and "axis" in node.attributes
+    if is_old_broadcast or not all(is_small(value.type) for value in present(node.outputs)):
         return
     if not all(scalars.is_tracked(value.dtype) for value in present(node.inputs)):
         return

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from bevel.dims import Facts, not_equal
-from bevel.graph import Array, Node, TensorType, Value, present
+from bevel.graph import Array, Node, Shape, TensorType, Value, present
 from bevel.ops import protos
 from bevel.ops.checks import (
+    axis_of,
     broadcast,
     check,
     check_single,
@@ -100,10 +101,20 @@ def classify(x: Value) -> TensorType:
     return TensorType(_BOOL, x.shape)
 
 
+def _joint_shape(node: Node, *xs: Value) -> Shape:
+    """Before opset 7, an attribute said at which axis of the first operand the second began."""
+    shapes = [x.shape for x in xs]
+    if "axis" in node.attributes:
+        spare = xs[0].rank - axis_of(node.attributes["axis"], xs[0].rank) - xs[1].rank
+        check(spare >= 0, "its second input has too many axes")
+        shapes[1] += (1,) * spare
+    return broadcast(node.graph.facts, *shapes)
+
+
 @rule(*ARITHMETIC)
 def arithmetic(*xs: Value, node: Node, facts: Facts, direction: str = "LEFT") -> TensorType:
     one_of("direction", direction, "LEFT", "RIGHT")
-    result = TensorType(common_dtype(*xs), broadcast(facts, *(x.shape for x in xs)))
+    result = TensorType(common_dtype(*xs), _joint_shape(node, *xs))
     divisor = xs[-1].known
     if node.op in ("Div", "Mod") and xs[0].dtype.kind in "iu" and divisor is not None:
         suspects = divisor.flat if divisor.dtype == object else [int(divisor.all())]
@@ -113,14 +124,14 @@ def arithmetic(*xs: Value, node: Node, facts: Facts, direction: str = "LEFT") ->
 
 
 @rule(*COMPARISONS)
-def compare(a: Value, b: Value, *, facts: Facts) -> TensorType:
+def compare(a: Value, b: Value, *, node: Node) -> TensorType:
     common_dtype(a, b)
-    return TensorType(_BOOL, broadcast(facts, a.shape, b.shape))
+    return TensorType(_BOOL, _joint_shape(node, a, b))
 
 
 @rule("Pow")
-def power(x: Value, exponent: Value, *, facts: Facts) -> TensorType:
-    return TensorType(x.dtype, broadcast(facts, x.shape, exponent.shape))
+def power(x: Value, exponent: Value, *, node: Node) -> TensorType:
+    return TensorType(x.dtype, _joint_shape(node, x, exponent))
 
 
 @rule("PRelu")

@@ -115,7 +115,8 @@ def _in_range(indices: Array, size: int) -> Array:
 @meaning("Gather")
 def _gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = axis_of(axis, x.ndim)
-    return x[(*[slice(None)] * axis, _in_range(indices, x.shape[axis]), ...)]
+    places: Any = (*[slice(None)] * axis, _in_range(indices, x.shape[axis]), ...)
+    return np.asarray(x[places], x.dtype)
 
 
 @meaning("GatherElements")

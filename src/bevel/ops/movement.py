@@ -49,8 +49,8 @@ def _ranges(
 ) -> list[tuple[Dim, int, Dim]]:
     if node.version < 10:
         given = [node.attributes.get(name) for name in ("starts", "ends", "axes")]
-    starts, ends, axes, steps = (*given, None, None)[:4]
-    starts, ends = elements(starts), elements(ends)
+    starts, ends = elements(given[0]), elements(given[1])
+    axes, steps = (*given[2:], None, None)[:2]
     axes = axes_of(range(len(starts)) if axes is None else numbers(axes), len(shape))
     steps = [1] * len(starts) if steps is None else numbers(steps)
     check(
@@ -98,8 +98,8 @@ def slice_(x: Value, *_: Value | None, node: Node) -> TensorType:
 @meaning("Slice")
 def _slice(x: Array, *given: Array | None, node: Node) -> Any:
     ranges: Any = _ranges(node, x.shape, given, Facts())
-    cuts = [slice(start if length else 0, None, step) for start, step, length in ranges]
-    return x[(*cuts, ...)][(*(slice(length) for _, _, length in ranges), ...)]
+    onward = tuple(slice(start if length else 0, None, step) for start, step, length in ranges)
+    return x[onward][tuple(slice(length) for _, _, length in ranges)] if ranges else x
 
 
 def pad_amounts(node: Node) -> tuple[Shape, Shape]:

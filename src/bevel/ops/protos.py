@@ -221,7 +221,7 @@ _KINDS: list[tuple[Any, str]] = [
 @cache
 def attribute_kinds(op_type: str, domain: str, version: int) -> dict[str, str]:
     """ONNX's name for the type of each attribute of an operator that it defines."""
-    found = schema(op_type, domain, version)
+    found: Any = schema(op_type, domain, version)
     return {name: a.type.name for name, a in found.attributes.items()} if found else {}
 
 

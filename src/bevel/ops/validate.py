@@ -107,7 +107,7 @@ def _check_inputs(node: Node, ports: tuple[_Port, ...]) -> None:
 
 @cache
 def _signature(op_type: str, domain: str, version: int) -> _Signature | None:
-    schema = protos.schema(op_type, domain, version)
+    schema: Any = protos.schema(op_type, domain, version)
     if schema is None:
         return None
     inputs = tuple(

@@ -153,7 +153,7 @@ class _Inference:
             return
         if type.dtype in (np.int32, np.int64) and contents.is_small(type):
             limits, fresh = np.iinfo(value.dtype), value.graph.facts.fresh
-            size = int(np.prod(value.shape, dtype=int))
+            size = value.graph.facts.concrete(value.size)
             names = [fresh("element", int(limits.min), int(limits.max)) for _ in range(size)]
             self._elements |= symbols_of(names)
             value.known = contents.pack(names, value.shape, value.dtype)

@@ -27,8 +27,9 @@ _WANTED_TRIALS = 3
 # What becomes of an open size of 1, and of any other. Many models take only some sizes.
 _VARIATIONS: tuple[tuple[int, Callable[[int], int]], ...] = (
     (2, lambda size: size + 5),
-    (1, lambda size: 2 * size),
+    (3, lambda size: 2 * size),
     (3, lambda size: size),
+    (1, lambda size: 2 * size),
     (1, lambda size: size + size // 8),
     (1, lambda size: max(size // 2, 1)),
     (1, lambda size: size),

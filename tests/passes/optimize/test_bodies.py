@@ -75,9 +75,10 @@ def test_what_one_branch_requires_is_not_assumed_after_it():
 
 
 def test_a_branch_that_cannot_run_at_the_frozen_shape_loads_and_fails_only_if_taken():
-    text = model(branches("t = Identity(x) r = Reshape(t, pair)", "t = Identity(x) r = Neg(t)"))
+    text = model(branches("r = Reshape(x, pair)", "t = Identity(x) r = Neg(t)"))
     feed = {"x": (3, 32), "c": np.array(False)}
     result = optimized(text, feed, shapes={"x": (3, 32)}, pair=i64(-1, 64))
+    assert operators(result).count("Identity") == 0
     with pytest.raises(Exception, match="invalid_at_these_shapes"):
         run_onnxruntime(result, {"x": floats(3, 32), "c": np.array(True)})
 
@@ -87,7 +88,8 @@ def test_the_shape_of_a_growing_state_is_not_that_of_the_first_trip():
         """g (float[1, 2] x, int64 n) => (float[?, 2] y, int64[?, 2] sizes) {
             y, unread, sizes = Loop(n, "", x) <body = b (int64 i, bool go, float[?, 2] state)
                     => (bool on, float[?, 2] grown, float[1, 2] e, int64[2] s) {
-                on = Identity(go) grown = Concat<axis=0>(state, x) e = Exp(x) s = Shape(state) }> }""",
+                on = Identity(go) grown = Concat<axis=0>(state, x)
+                e = Exp(x) s = Shape(state) }> }""",
         *({"x": (1, 2), "n": np.array(n)} for n in (1, 3)),
     )
     assert "Exp" not in operators(result)

@@ -81,8 +81,8 @@ def test_constants_that_are_equal_but_for_their_bits_or_type_stay_apart():
 
 
 def test_nodes_that_differ_in_an_attribute_or_draw_numbers_are_not_merged():
-    text = f"""{HEAD} {{ a = Softmax<axis=0>(x) b = Softmax<axis=1>(x) c = RandomUniform<shape=[1]>()
-        d = RandomUniform<shape=[1]>() y = Sum(a, b, c, d) }}"""
+    text = f"""{HEAD} {{ a = Softmax<axis=0>(x) b = Softmax<axis=1>(x)
+        c = RandomUniform<shape=[1]>() d = RandomUniform<shape=[1]>() y = Sum(a, b, c, d) }}"""
     assert len(bevel.optimize(bevel.load(onnx_bytes(text))).graph) == 5
 
 
@@ -97,14 +97,16 @@ def test_every_output_keeps_its_name_however_it_is_made():
     optimized(
         """g (float[2] x, float[2] unused) => (float[2] x, float[2] same, float[2] a, float[2] b,
                 float[2] c, float[2] a, float[2] fixed, float[2] alike) {
-            same = Identity(x) a = Relu(x) b = Relu(x) c = Identity(a) fixed = Neg(w) alike = Neg(w) }""",
+            same = Identity(x) a = Relu(x) b = Relu(x) c = Identity(a)
+            fixed = Neg(w) alike = Neg(w) }""",
         {"x": (2,), "unused": (2,)},
         w=floats(2),
     )
 
 
 def test_weights_that_an_old_file_lists_as_inputs_are_folded():
-    text = "g (float[N, 64] x, float[64, 64] w) => (float[?, ?] y) { t = Transpose(w) y = MatMul(x, t) }"
+    text = """g (float[N, 64] x, float[64, 64] w) => (float[?, ?] y) {
+        t = Transpose(w) y = MatMul(x, t) }"""
     original = onnx_model(text, 8, w=W)
     original.ir_version = 3
     result = optimized(original, X)

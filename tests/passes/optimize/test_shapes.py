@@ -126,7 +126,8 @@ def test_rounding_and_wrapping_survive(chain):
 
 def test_shape_values_that_are_outputs_survive_with_their_ranks():
     feeds = [{"x": (2, 3, 8)}, {"x": (1, 1, 8)}]
-    text = f"g (float[A, B, 8] x) => (int64[3] s, int64 b0, int64[1] b, int64[1] c) {{ {DIMS} c = Gather(s, last) }}"
+    text = f"""g (float[A, B, 8] x) => (int64[3] s, int64 b0, int64[1] b, int64[1] c) {{
+        {DIMS} c = Gather(s, last) }}"""
     optimized(text, *feeds, last=i64(-1), **INDICES)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from bevel.graph import Graph, Node, TensorType, Value, present
 from bevel.passes.inline import inline_branch
 
+_FAILING = "invalid_at_these_shapes"
+
 
 def inline_constant_branches(graph: Graph, untyped: set[Graph]) -> bool:
     """Whether anything changed, after which the types need inferring again."""
@@ -33,12 +35,10 @@ def replace_invalid_branches(graph: Graph, untyped: set[Graph]) -> bool:
         valid = [body for body in node.subgraphs if body not in untyped]
         for body in valid:
             changed |= replace_invalid_branches(body, untyped)
-        if (
-            node.op == "If"
-            and len(valid) == 1
-            and all(v.type.is_complete for v in valid[0].outputs)
-        ):
-            name = next(name for name, body in node.bodies.items() if body in untyped)
+        if node.op != "If" or len(valid) != 1:
+            continue
+        name, invalid = next(pair for pair in node.bodies.items() if pair[1] in untyped)
+        if invalid.name != _FAILING and all(v.type.is_complete for v in valid[0].outputs):
             set_captures(node, [*node.captures, present(node.inputs)[0]])
             valid[0].captures.append(valid[0].new_value())
             node.attributes[name] = _failing_branch(node, valid[0].outputs)
@@ -48,7 +48,7 @@ def replace_invalid_branches(graph: Graph, untyped: set[Graph]) -> bool:
 
 def _failing_branch(node: Node, results: Sequence[Value]) -> Graph:
     """It gathers out of range. The index follows from the condition, so that none folds it."""
-    body = Graph("invalid_at_these_shapes", node.graph.opsets)
+    body = Graph(_FAILING, node.graph.opsets)
     body.captures = [body.new_value(None, outer.type) for outer in node.captures]
     flag = body.add("Cast", body.captures[-1], to=np.dtype(np.int64)).output
     index = body.add("Add", body.add("Reshape", flag, np.zeros(0, np.int64)).output, 1).output

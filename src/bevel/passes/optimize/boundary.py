@@ -94,7 +94,7 @@ def _own_dims(name: str, shape: Shape) -> list[Dim]:
 
 def _unsized(value: Value, node: Node) -> TensorType:
     """Only the file can tell the rank of what another domain's operator makes."""
-    declared = value.meta.get(_DECLARED, value.type)
+    declared: TensorType = value.meta.get(_DECLARED, value.type)
     shape = declared.shape if node.domain and _DECLARED in value.meta else None
     return replace(declared, shape=shape and tuple(symbol("?") for _ in shape))
 

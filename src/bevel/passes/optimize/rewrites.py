@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bevel.graph import Node, Shape, Value, present
-from bevel.ops.checks import axes_of
+from bevel.ops.checks import axes_of, elements
 from bevel.ops.reductions import reduced_axes
 from bevel.passes.fuse.weights import scaled_filters
 from bevel.passes.optimize.targets import constant_target
@@ -70,10 +70,7 @@ def _cuts(node: Node, rank: int) -> dict[int, tuple[int, ...]] | None:
     """Start, end and step by axis, for a Slice that reads them from constants."""
     if len(node.inputs) < 3 or any(value.constant is None for value in present(node.inputs[1:])):
         return None
-    starts, ends, axes, steps = (
-        v and v.contents.ravel().tolist() for v in map(node.input, range(1, 5))
-    )
-    assert starts is not None and ends is not None
+    starts, ends, axes, steps = (elements(node.input(port) or ()) for port in range(1, 5))
     cuts = zip(starts, ends, steps or [1] * len(starts), strict=True)
     return dict(zip(axes_of(axes or range(len(starts)), rank), cuts, strict=True))
 
@@ -95,15 +92,16 @@ def join_concats(match: Match) -> Value | None:
     return match.copy(node, *pieces).output if len(pieces) > len(node.inputs) else None
 
 
-ZEROS = C | Op("ConstantOfShape")
+FILLED = Op("ConstantOfShape")
+ZEROS = C | FILLED
 
 
 @rewrite(X + ZEROS | X - ZEROS, shared=True)
 def drop_plus_zero(match: Match) -> Value | None:
     """Adding 0 turns -0 into 0, which matters unless that sign is already up to the engine."""
-    x, filler = match[X], match[ZEROS].producer
-    zeros = match.array(C) if C in match else filler and filler.attributes.get("value", np.zeros(1))
-    if zeros is None or x.shape != match.node.output.shape or np.any(zeros):
+    x = match[X]
+    zeros = match.array(C) if C in match else match.producer(FILLED).attributes.get("value", 0)
+    if x.shape != match.node.output.shape or np.any(zeros):
         return None
     is_sum = x.producer is not None and x.producer.op in ("Conv", "ConvTranspose", "MatMul", "Gemm")
     keeps_sign = x.dtype.kind in "iu" or (np.signbit(zeros) == (match.node.op == "Add")).all()

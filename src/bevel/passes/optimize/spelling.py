@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Numbers(NamedTuple):
 
 
 Plan: TypeAlias = Value | Step | Numbers
+
+P = TypeVar("P", bound=Plan)
 
 
 class _Unspellable(Exception):
@@ -189,7 +191,7 @@ class Speller:
             raise _Unspellable
         return op, a, b
 
-    def _cheapest(self, plans: Iterable[Any]) -> Any:
+    def _cheapest(self, plans: Iterable[P]) -> P:
         if (best := min(plans, key=self.cost, default=None)) is None:
             raise _Unspellable
         return best
