@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import typer
 
 from bevel.cli import COMMANDS, main
 from bevel.cli.options import parse_inputs, parse_shapes, print_json
+from bevel.tools.demo import demo_model
 
 
 @pytest.mark.parametrize("text", ["1,128", "1x128", "[1, 128]", "(1, 128)", " 1 X 128 ", "1×128"])
@@ -48,6 +50,13 @@ def test_help_lists_every_command(capsys):
     assert main(["--help"]) == 0
     listed = capsys.readouterr().out.partition("Commands:")[2]
     assert [line.split()[0] for line in listed.strip().splitlines()] == list(COMMANDS)
+
+
+def test_a_terminal_that_lacks_a_names_letters_gets_them_spelled_out(tmp_path, monkeypatch):
+    demo_model().save(tmp_path / "modèle.onnx")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["inspect", str(tmp_path / "modèle.onnx")]) == 0
+    assert rb"mod\xe8le.onnx" in sys.stdout.buffer.getvalue()
 
 
 def test_a_failed_job_is_one_line_and_status_1():

@@ -39,8 +39,25 @@ def test_a_model_that_passes_is_not_reduced():
         reduce(chain(OPS), chain(OPS), FEEDS, disagrees(chain(OPS), 1e-4))
 
 
+@pytest.mark.parametrize("broken", ["Unheard(b)", "MatMul(b, b)", "Gather(b, i)"])
+def test_a_model_that_cannot_run_ends_at_its_broken_node_with_real_inputs(broken):
+    text = f"""g (float[2,3] v0) => (float[?,?] y) {{
+        a = Abs(v0) b = Neg(a) i = ArgMax<axis = 1, keepdims = 0>(far) c = {broken} y = Exp(c)
+    }}"""
+    subject = Subject(bevel.load(onnx_bytes(text, far=np.float32([[0, 0, 1]]))), threads=1)
+    part, failure = reduce(subject, subject, FEEDS, disagrees(subject, 1e-4))
+    assert [node.id for node in part.nodes] == [3]
+    assert broken.partition("(")[0] in failure.description
+    np.testing.assert_array_equal(part.inputs["b"], -abs(FEEDS["v0"]))
+
+
 def by_script(script, pattern=None, seconds=60):
-    words = [sys.executable, "-S", "-c", f"import sys; m = open(sys.argv[1], 'rb').read(); {script}"]
+    words = [
+        sys.executable,
+        "-S",
+        "-c",
+        f"import sys; m = open(sys.argv[1], 'rb').read(); {script}",
+    ]
     subject = chain(OPS)
     return reduce(subject, subject, FEEDS, command_fails(words, pattern, seconds))
 
@@ -64,7 +81,9 @@ def test_a_missing_program_is_named():
 def test_an_error_planted_in_minilm_is_ranked_first_and_cut_out(real_model, tmp_path):
     good = Subject(bevel.load(real_model("minilm")), ["reference"], threads=1)
     bad = good.on(good.model.copy())
-    node = next(n for n in bad.model.graph if n.name == "/encoder/layer.3/intermediate/dense/MatMul")
+    node = next(
+        n for n in bad.model.graph if n.name == "/encoder/layer.3/intermediate/dense/MatMul"
+    )
     weights = node.inputs[1].data.copy()
     weights[5] = 0
     bad.model.graph.set_input(node, 1, bad.model.graph.add_constant(weights))

@@ -1,10 +1,10 @@
 """The command line. Each command is the function `command` of the module that has its name."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -21,6 +21,8 @@ COMMANDS = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 for success, 1 for a failed job and 2 for wrong usage."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             _application(arguments)(arguments, prog_name="bevel")
@@ -28,12 +30,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except SystemExit as stop:
         return int(stop.code or 0)
-    except (BevelError, MemoryError) as error:
-        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
-        return 1
     except BrokenPipeError:
         # Python flushes once more on the way out, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (BevelError, MemoryError, OSError) as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     return 0
 
@@ -49,8 +51,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     )
     application.callback()(_bevel)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            application.command(name)(import_module(f"{__name__}.{name}").command)
+        application.command(name)(import_module(f"{__name__}.{name}").command)
     return application
 
 

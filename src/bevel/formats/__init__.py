@@ -64,6 +64,7 @@ def locate(source: str | os.PathLike[str]) -> Path:
     return path
 
 
+@collector_paused()
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Writes in the format that the suffix names, or else in the model's own."""
     target = Path(os.path.expanduser(path))

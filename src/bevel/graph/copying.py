@@ -34,14 +34,15 @@ def copy_nodes(
     nodes: Iterable[Node], into: Graph, mapping: MutableMapping[Value, Value]
 ) -> list[Node]:
     """Copies nodes, reading the values that `mapping` gives and adding to it the rest."""
-    copies = []
+    copies, known = [], mapping.get
     for node in nodes:
-        attributes = {name: _copy_attribute(a) for name, a in node.attributes.items()}
-        twin = Node(into, node.op, node.domain, node.version, attributes)
+        twin = Node(into, node.op, node.domain, node.version, node.attributes)
+        for name, attribute in node.attributes.items():
+            twin.attributes[name] = _copy_attribute(attribute)
         twin.name, twin.id, twin.origins = node.name, node.id, node.origins
         twin.capture_count, twin.meta = node.capture_count, dict(node.meta)
-        twin.inputs = tuple(v and _mapped(v, into, mapping) for v in node.inputs)
-        twin.outputs = tuple(v and _mapped(v, into, mapping) for v in node.outputs)
+        twin.inputs = tuple([v and (known(v) or _mapped(v, into, mapping)) for v in node.inputs])
+        twin.outputs = tuple([v and (known(v) or _mapped(v, into, mapping)) for v in node.outputs])
         into.attach(twin)
         copies.append(twin)
     return copies

@@ -18,6 +18,7 @@ from bevel.graph.order import node_ids, topological
 from bevel.graph.types import Quantization, TensorType, as_array, declared_type
 
 DEFAULT_OPSET = 23
+_UNTYPED = TensorType()
 _MOST_TYPED_UNASKED = 10_000
 
 
@@ -67,7 +68,7 @@ class Graph:
         if not self._sorted:
             self._nodes = dict.fromkeys(topological(self._nodes))
             self._sorted = True
-        return (node for node in list(self._nodes) if node in self._nodes)
+        return filter(self.__contains__, list(self._nodes))
 
     @property
     def values(self) -> Mapping[str, Value]:
@@ -79,7 +80,7 @@ class Graph:
         return [v for v in self._values.values() if v.data is not None and v not in inputs]
 
     def is_output(self, value: Value) -> bool:
-        return self._output_counts[value] > 0
+        return self._output_counts.get(value, 0) > 0
 
     def node(self, key: int | str) -> Node:
         """The node with this id, or this name, or an output of this name."""
@@ -303,7 +304,7 @@ class Graph:
             name = self._unused_name()
         else:
             self._check_free(name)
-        value = self._values[name] = Value(self, name, type or TensorType())
+        value = self._values[name] = Value(self, name, type or _UNTYPED)
         return value
 
     def remove_value(self, value: Value) -> None:
@@ -319,9 +320,10 @@ class Graph:
         for port, value in enumerate(node.inputs):
             if value is not None:
                 value.uses[node, port] = None
-        for value in present(node.outputs):
-            value.producer = node
-            self._sorted &= not value.uses
+        for value in node.outputs:
+            if value is not None:
+                value.producer = node
+                self._sorted &= not value.uses
         self._nodes[node] = None
 
     def set_input(self, node: Node, port: int, value: Value | None) -> None:

@@ -92,10 +92,10 @@ def choose(
 
 
 @collector_paused()
-def as_model(model: Model, choice: Choice) -> Model:
+def as_model(model: Model, choice: Choice, *, untyped_outputs: bool = False) -> Model:
     """The chosen nodes, fit to be written, and numbered as they then will be."""
     part = model.with_graph(as_graph(model, choice))
-    _check_boundary(part.graph)
+    _check_boundary(part.graph, untyped_outputs)
     package = "onnx" if model.format == "onnx" else "tflite"
     for notice in import_module(f"bevel.formats.{package}").after_cut(part):
         logger.warning("%s", notice)
@@ -128,7 +128,7 @@ def as_graph(model: Model, choice: Choice, *, infer: bool = True) -> Graph:
 def _renumber(graph: Graph, scope: str = "") -> None:
     for id, node in enumerate(graph):
         node.id, node.origins = id, (Origin(id, node.name, node.op, scope),)
-        for name, body in node.bodies.items():
+        for name, body in node.bodies.items() if node.attributes else ():
             _renumber(body, inner_scope(scope, id, name))
 
 
@@ -201,10 +201,10 @@ def _check_reached(nodes: set[Node], inputs: list[Value], outputs: list[Value]) 
             raise BevelError(f"nothing in the selection makes the output {quoted(value.name)}")
 
 
-def _check_boundary(graph: Graph) -> None:
+def _check_boundary(graph: Graph, untyped_outputs: bool) -> None:
     if not graph.outputs:
         raise BevelError("the selected nodes have no outputs")
-    for value in (*graph.inputs, *graph.outputs):
+    for value in graph.inputs if untyped_outputs else (*graph.inputs, *graph.outputs):
         if value.type.dtype is None:
             raise BevelError(
                 f"cannot cut at {quoted(value.name)}: the file does not give its type, and it "

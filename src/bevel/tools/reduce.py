@@ -6,34 +6,17 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from bevel.errors import BevelError, quoted
-from bevel.graph import Model, Node, Origin, merged_origins, present
-from bevel.passes.select import Choice, as_model
-from bevel.passes.selection import constant_values
+from bevel.graph import Node
 from bevel.tools.agreement import relative_error
-from bevel.tools.recording import save_with_arrays
-from bevel.tools.tracing import Arrays, Pairing, Subject, layer_of, real_numbers
+from bevel.tools.parts import Part, cutter_for
+from bevel.tools.tracing import Subject, real_numbers
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Part:
-    """Some of a model's nodes, with the baseline's values at their edges."""
-
-    model: Model
-    nodes: tuple[Origin, ...]
-    inputs: Arrays
-    expected: Arrays
-
-    def save(self, path: Path) -> dict[str, Path]:
-        return save_with_arrays(self.model, path, self.inputs, self.expected)
 
 
 @dataclass(frozen=True)
@@ -55,8 +38,8 @@ def reduce(
     progress: Callable[[int], None] = lambda layers: None,
 ) -> tuple[Part, Failure]:
     """A part of the candidate that fails `check`, and from which no one layer can be taken."""
-    cutter = _Cutter(Pairing(baseline, candidate, feeds))
     with _without_notices():
+        cutter = cutter_for(baseline, candidate, feeds)
         whole = cutter.part(cutter.layers)
         first = check(whole)
         if first is None:
@@ -94,45 +77,6 @@ def _shrink(items: list[T], still_fails: Callable[[list[T]], bool]) -> None:
         run = (min(run, len(items)) + 1) // 2
 
 
-class _Cutter:
-    """Cuts only where the baseline has a value. A layer is named by its last node."""
-
-    def __init__(self, pairing: Pairing) -> None:
-        self._pairing = pairing
-        self._model = pairing.candidate.model
-        if not pairing.is_one_model:
-            pairing.trace()
-        graph = self._model.graph
-        self._edges = set(pairing.expected) - constant_values(graph)
-        self.layers = [node for node in graph if not self._edges.isdisjoint(node.outputs)]
-        for value in self._edges:
-            array = pairing.expected[value]
-            if isinstance(array, np.ndarray) and not value.type.is_complete:
-                dtype = value.type.dtype or array.dtype
-                value.type = replace(value.type, dtype=dtype, shape=array.shape)
-
-    def part(self, layers: Sequence[Node]) -> Part:
-        graph, pairing = self._model.graph, self._pairing
-        made = [value for node in layers for value in present(node.outputs) if value in self._edges]
-        nodes = {node for value in made for node in layer_of(value, self._edges)}
-        leaving = [
-            value
-            for value in made
-            if value.is_output or not value.uses or any(n not in nodes for n, _ in value.uses)
-        ]
-        ordered = [node for node in graph if node in nodes]
-        model = as_model(self._model, Choice(graph, ordered, [], leaving))
-        inputs = {
-            name: pairing.feeds[name]
-            if name in pairing.feeds
-            else pairing.as_input(graph.values[name])
-            for name in (value.name for value in model.graph.inputs)
-            if name in pairing.feeds or graph.values[name] in self._edges
-        }
-        expected = {value.name: pairing.truth(value) for value in leaving}
-        return Part(model, merged_origins(ordered), inputs, expected)
-
-
 @contextmanager
 def _without_notices() -> Iterator[None]:
     """Each trial would repeat them."""
@@ -157,8 +101,9 @@ def disagrees(candidate: Subject, tolerance: float) -> Check:
         errors = {
             v.name: relative_error(real_numbers(found[v.name], v.type), part.expected[v.name])
             for v in part.model.graph.outputs
+            if v.name in part.expected
         }
-        name, worst = max(errors.items(), key=lambda pair: pair[1])
+        name, worst = max(errors.items(), key=lambda pair: pair[1], default=("", 0.0))
         description = f"{quoted(name)} is off by {worst:.2g} of its largest magnitude"
         return Failure("mismatch", description) if worst > tolerance else None
 
