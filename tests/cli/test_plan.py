@@ -60,6 +60,19 @@ def test_sizes_that_depend_on_data_are_marked(folder, capsys):
     assert report["outputs"] == {"y": [1, None]}
 
 
+def test_both_sides_of_an_open_branch_are_planned_until_an_input_settles_it(folder, capsys):
+    text = """g (float[N] x, int64 rate) => (y) { same = Equal(rate, usual) y = If(same) <
+        then_branch = a () => (float[N] u) { u = Neg(x) },
+        else_branch = b () => (float[M] v) { v = Concat<axis=0>(x, x) }> }"""
+    (folder / "g.onnx").write_bytes(onnx_bytes(text, usual=np.int64(16)))
+    report = json.loads(printed(capsys, "plan g.onnx --shape x=4 --json"))
+    conditions = [segment["conditions"] for segment in report["segments"]]
+    assert sorted(conditions) == [["rate<0> != 16"], ["rate<0> == 16"]]
+    np.save("rate.npy", np.int64(8))
+    report = json.loads(printed(capsys, "plan g.onnx --shape x=4 --input rate=rate.npy --json"))
+    assert (report["outputs"], report["depends_on_data"]) == ({"y": [8]}, False)
+
+
 def test_a_shape_far_too_large_to_run_can_be_planned(capsys):
     report = json.loads(printed(capsys, "plan m.onnx --shape 1000000,4096,64 --json"))
     assert report["arena_bytes"] > 10**12

@@ -149,8 +149,9 @@ def test_shape_values_stay_on_the_host():
 
 CONTROL = onnx_bytes(
     """g (float[64,64] x, int64 n) => (float[64,64] y) {
-        [repeat] y = Loop(n, , x) <body = trip (int64 i, bool go, float[64,64] s) => (bool on, float[64,64] t) {
-            on = Identity(go) p = MatMul(s, w) top = ReduceSum<keepdims=0>(p) high = Greater(top, zero)
+        [repeat] y = Loop(n, , x) <body = trip (int64 i, bool go, float[64,64] s) => (on, t) {
+            on = Identity(go) p = MatMul(s, w)
+            top = ReduceSum<keepdims=0>(p) high = Greater(top, zero)
             t = If(high) <
                 then_branch = a () => (float[64,64] u) { q = MatMul(p, w) u = Softmax(q) },
                 else_branch = b () => (float[64,64] v) { v = Neg(p) }>

@@ -19,7 +19,7 @@ from bevel.cli.options import (
     print_json,
 )
 from bevel.cli.pinning import PinOption, parse_pins
-from bevel.errors import printable
+from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load
 from bevel.runtime.plan import Plan
 from bevel.runtime.session import Session
@@ -63,7 +63,12 @@ def make_plan(
     options.update(backends=parse_backends(backends), pins=parse_pins(pins))
     loaded = load(model)
     arrays = read_inputs(parse_inputs(inputs), required(loaded))
-    given = named_shapes(shapes, loaded.graph) | {name: x.shape for name, x in arrays.items()}
+    given = named_shapes(shapes, loaded.graph)
+    for name, array in arrays.items():
+        if given.setdefault(name, array.shape) != array.shape:
+            raise BevelError(
+                f"input {quoted(name)} is {array.shape} in its file, but --shape says {given[name]}"
+            )
     chosen = choose_shapes(loaded.graph, given, {})
     usual = {name: chosen[name] for name in required(loaded)}
     return Session(model, **options).plan({**usual, **given, **arrays})

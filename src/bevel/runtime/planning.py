@@ -1,10 +1,11 @@
 """Working out a plan from the variants that some shapes may need."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from bevel.backends import Memory
-from bevel.dims import Sizes
+from bevel.dims import Expr, Sizes
 from bevel.runtime.arena import HostMemory, Layout
 from bevel.runtime.entry import Entry
 from bevel.runtime.forecast import Stage, forecast
@@ -21,6 +22,8 @@ from bevel.runtime.plan import (
 )
 from bevel.runtime.signature import Sizer, Spec
 from bevel.runtime.variant import Copy, Partition
+
+_RELATIONS = {"zero": ("==", "!="), "nonnegative": (">=", "<")}
 
 
 def make_plan(entry: Entry, shapes: Mapping[str, Any]) -> Plan:
@@ -76,12 +79,24 @@ def _segment(stage: Stage) -> Segment:
         tick += 1
     return Segment(
         depth=stage.depth,
-        conditions=tuple(str(b) for b in variant.branches if not b.symbols <= sizes.keys()),
+        conditions=tuple(_condition(b) for b in variant.branches if not b.symbols <= sizes.keys()),
         steps=tuple(steps),
         arenas=tuple(_arena(layout, sizes) for layout in variant.layouts),
         fallbacks=tuple(variant.fallbacks),
         shape_nodes=variant.shape_nodes,
     )
+
+
+def _condition(branch: Expr) -> str:
+    """Such as "sr<0> == 16000", where `<0>` picks an element of an input."""
+    opposite = 1 - branch
+    is_negated = branch.op == "sum" and isinstance(opposite, Expr) and opposite.op != "sum"
+    test = opposite if is_negated and isinstance(opposite, Expr) else branch
+    if test.op not in _RELATIONS:
+        return f"not {test}" if is_negated else str(test)
+    (left,) = test.args
+    number = dict(left.args).get((), 0) if left.op == "sum" else 0
+    return f"{left - number} {_RELATIONS[test.op][is_negated]} {-number}"
 
 
 def _partition(step: Partition, memory: Memory | None, tick: int, sizes: Sizes) -> PlannedPartition:
@@ -92,7 +107,9 @@ def _partition(step: Partition, memory: Memory | None, tick: int, sizes: Sizes) 
         for kernel, count in zip(compiled.kernels, flops, strict=True)
     )
     place = (memory or HostMemory).name
-    return PlannedPartition(step.backend, place, tick, step.origins, kernels, compiled.weight_bytes)
+    # Only the kernels tell of the nodes in a body that runs inside the partition.
+    origins = tuple(dict.fromkeys(chain(step.origins, *(kernel.origins for kernel in kernels))))
+    return PlannedPartition(step.backend, place, tick, origins, kernels, compiled.weight_bytes)
 
 
 def _arena(layout: Layout, sizes: Sizes) -> PlannedArena:

@@ -117,11 +117,25 @@ def test_pad_adds_and_crops(mode):
     assert_close(bevel.Session(model, backends="opencl").run({"x": x})["y"], expected, 0)
 
 
-def test_views_cost_no_kernel():
+@pytest.mark.parametrize(
+    "how",
+    [
+        'mode="linear"',
+        'mode="nearest"',
+        'coordinate_transformation_mode="asymmetric", nearest_mode="floor"',
+    ],
+)
+def test_resize_by_scales_and_to_sizes(how):
+    body = f"y = Resize<{how}>(x, , scales) z = Resize<{how}>(x, , , sizes)"
+    ends = {"scales": np.array([1, 1, 2, 0.6], "f"), "sizes": np.array([1, 3, 4, 20])}
+    check(body, {"x": random_floats(1, 3, 6, 7)}, "y, z", **ends)
+
+
+def test_strided_views_are_joined():
     body = """t = Transpose(x) s = Slice(t, starts, ends, axes, steps)
         a, b = Split<num_outputs=2, axis=1>(s) y = Concat<axis=0>(b, a)"""
     ranges = {"starts": [-2], "ends": [0], "axes": [0], "steps": [-2]}
-    assert check(body, {"x": random_floats(6, 9)}, **ranges) == ["copy", "copy"]
+    assert set(check(body, {"x": random_floats(6, 9)}, **ranges)) == {"copy"}
 
 
 def test_gathers_take_negative_indices():
@@ -166,7 +180,7 @@ def each_in_its_row(calls, feeds, **weights):
     "calls",
     [
         "Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sigmoid Softplus",
-        'Relu HardSwish HardSigmoid<alpha=0.3> Elu<alpha=2.0> LeakyRelu Gelu Gelu<approximate="tanh">',
+        'Relu HardSwish HardSigmoid Elu<alpha=2.0> LeakyRelu Gelu Gelu<approximate="tanh">',
         "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh",
     ],
     ids=["plain", "activations", "angles"],

@@ -19,7 +19,8 @@ def piece_of(
     for value in piece.inputs:
         value.data = None
     for value in piece.outputs:
-        value.type = TensorType(value.type.dtype, None, None, value.type.container)
+        dtype, container = value.type.dtype, value.type.container
+        value.type = TensorType() if dtype is None else TensorType(dtype, container=container)
     return piece
 
 

@@ -23,6 +23,10 @@ _PACKAGES = {
 # TensorRT leaves what it cannot build to CUDA, on the same GPU.
 _COMPANIONS = {"TensorrtExecutionProvider": ["CUDAExecutionProvider"]}
 _FATAL_ONLY = 4
+# Its messages start with a status code, and may quote a C++ source file and function.
+_NOISE = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(h|cc):\d+ .*?\) (const )?(\[with .*?\] )?"
+)
 
 
 class Provider:
@@ -60,10 +64,10 @@ def as_bevel_errors(place: str = "") -> Iterator[None]:
     """ONNX Runtime's exceptions have no base class of their own."""
     try:
         yield
-    except (BevelError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+        text = _NOISE.sub("", " ".join(str(error).split()))
         raise BevelError(place + printable(text[:400])) from None
 
 

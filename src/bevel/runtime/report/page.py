@@ -11,8 +11,8 @@ from bevel.runtime.report.charts import arena_map, timeline
 from bevel.runtime.report.colours import NEUTRAL, PALETTE, backend_colours
 from bevel.runtime.report.markup import Markup, table, tag
 from bevel.runtime.report.wording import (
-    UNKNOWN_SIZES,
     arena_title,
+    caveats,
     copy_title,
     counted,
     few_names,
@@ -48,8 +48,7 @@ def _body(plan: Plan, timings: Sequence[Timing]) -> Iterator[Markup]:
     yield tag("p", f"Inputs: {shape_list(plan.inputs)}")
     yield tag("p", f"Outputs: {shape_list(plan.outputs)}")
     yield _figures(plan, timings)
-    if plan.depends_on_data:
-        yield tag("p", UNKNOWN_SIZES)
+    yield from (tag("p", caveat) for caveat in caveats(plan))
     if timings:
         yield tag("section", tag("h2", "Where the time went"), *_time(timings), id="time")
     if groups := grouped_fallbacks(plan):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from bevel.errors import printable
 from bevel.runtime.plan import Plan, PlannedCopy, Segment, Timing, numbered
 from bevel.runtime.report.wording import (
-    UNKNOWN_SIZES,
     arena_title,
+    caveats,
     copy_title,
     exact_bytes,
     few_names,
@@ -84,8 +84,7 @@ def _totals(plan: Plan) -> Iterator[str]:
     yield f"copies:    {len(plan.copies):,}, of {copied}" if plan.copies else "copies:    none"
     yield f"weights:   {exact_bytes(plan.weight_bytes)}"
     yield f"arena:     {exact_bytes(plan.arena_bytes)}; lower bound {plan.lower_bound:,}"
-    if plan.depends_on_data:
-        yield UNKNOWN_SIZES
+    yield from caveats(plan)
 
 
 def _columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:

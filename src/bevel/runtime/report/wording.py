@@ -1,6 +1,6 @@
 """The phrases that the text and the page share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bevel.graph import Origin
 from bevel.runtime.plan import (
@@ -11,9 +11,8 @@ from bevel.runtime.plan import (
     PlannedKernel,
     PlannedPartition,
     Segment,
+    numbered,
 )
-
-UNKNOWN_SIZES = "A size shown as ? depends on data. The totals leave such sizes out."
 
 
 def node_names(origins: Sequence[Origin]) -> list[str]:
@@ -78,6 +77,13 @@ def arena_title(arena: PlannedArena) -> str:
 
 def copy_title(copy: PlannedCopy) -> str:
     return f"copy {copy.value} from {copy.source} to {copy.target}, {exact_bytes(copy.bytes)}"
+
+
+def caveats(plan: Plan) -> Iterator[str]:
+    if plan.depends_on_data:
+        yield "A size shown as ? depends on data. The totals leave such sizes out."
+    if any(segment.conditions for _, segment in numbered(plan.segments)):
+        yield "Work, copies and weights count every segment, though a run takes only some."
 
 
 def grouped_fallbacks(plan: Plan) -> dict[tuple[str, str, str], list[Origin]]:
