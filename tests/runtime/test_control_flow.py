@@ -297,6 +297,30 @@ def test_scan_of_opset_8_has_a_batch_axis():
     assert_like_onnxruntime(text, feeds, opset=8, fade=np.float32(0.5))
 
 
+def test_a_loop_may_carry_a_sequence_and_hold_nodes_of_the_reference_backend():
+    model = onnx_bytes("""g (float[2, 2] x, int64 n) => (float[N] y) {
+        none = SequenceEmpty()
+        last, all = Loop(n, , x, none) <body = g (int64 i, bool on, float[2, 2] s, seq(float) seen)
+            => (bool on2, float[2, 2] t, seq(float) more) {
+            on2 = Identity(on)  d = Det(s)  t = Add(s, d)  more = SequenceInsert(seen, d)
+        }>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(all)
+    }""")
+    feeds = {"x": X[:4].reshape(2, 2), "n": np.array(3)}
+    assert_close(bevel.Session(model).run(feeds), run_onnxruntime(model, feeds))
+
+
+def test_sequence_map_takes_sequences_tensors_and_outer_values():
+    model = onnx_bytes("""g (seq(float[N]) items, float b, float c) => (seq(float[N]) y) {
+        y = SequenceMap<body = g (float[N] item, float bias) => (float[N] r) {
+            total = Add(item, bias)  r = Mul(total, c)
+        }>(items, b)
+    }""")
+    session = bevel.Session(model)
+    for items in ([X, X[:2]], []):
+        assert_close(session.run({"items": items, "b": 1, "c": 2})["y"], [2 * x + 2 for x in items])
+
+
 def test_scanned_inputs_must_have_one_length():
     session = native("""g (float[A] a, float[B] b) => (float[A] y) {
         y = Scan<num_scan_inputs = 2,

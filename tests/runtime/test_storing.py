@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -142,6 +143,15 @@ def test_damaged_entries_are_rebuilt(damage, path, loads):
     assert_runs(path)
     assert_runs(path)
     assert len(loads) == 2
+
+
+def test_a_kill_during_a_write_leaves_no_entry_that_is_read(path, loads):
+    dying = "import os, signal\nos.utime = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)"
+    assert subprocess.run([sys.executable, "-c", dying + RUN, path]).returncode == -signal.SIGKILL
+    assert any(entry.suffix == ".part" for entry, _ in store.entries())
+    assert_runs(path, threads=1)
+    assert_runs(path, threads=1)
+    assert len(loads) == 1
 
 
 def test_a_full_disk_costs_only_time(path, cache, monkeypatch):

@@ -36,12 +36,14 @@ class Binding:
         self.fresh = [
             (shape, dtype) for shape, (_, dtype) in zip(shapes, variant.fresh, strict=False)
         ]
+        most_bytes = limits.ARENA_BYTES.value
         for (shape, dtype), (name, _) in zip(self.fresh, variant.fresh, strict=True):
-            _check_size(name, shape, dtype.itemsize)
+            _check_size(name, shape, dtype.itemsize, most_bytes)
         self._resident_shapes = shapes[len(self.fresh) :]
         self.placed = [layout.place(layout.byte_sizes(sizes) or ()) for layout in variant.layouts]
         self.arena_bytes = sum(total for _, total in self.placed)
-        limits.ARENA_BYTES.check(self.arena_bytes, "the size of the arena in bytes")
+        if self.arena_bytes > most_bytes:
+            limits.ARENA_BYTES.check(self.arena_bytes, "the size of the arena in bytes")
         self.held_bytes = sum(len(contents) for _, contents in self.read)
         self.steps: list[tuple[Callable[[tuple[Any, ...]], None], Pick]] = []
         for step in variant.steps:
@@ -55,6 +57,7 @@ class Binding:
                 self.held_bytes += step.compiled.held_bytes(run)
                 self.steps.append((run, _picker(step.slots)))
         self.fixed: list[Any] | None = None
+        self.has_run = False
         self.shortcut: Shortcut | None = None
 
     def settle(self, arenas: Sequence[Arena]) -> list[Any]:
@@ -98,10 +101,10 @@ def _call(function: Callable[[Any, Array], None], pair: tuple[Any, ...]) -> None
     function(*pair)
 
 
-def _check_size(name: str, shape: tuple[int, ...], itemsize: int) -> None:
+def _check_size(name: str, shape: tuple[int, ...], itemsize: int, most_bytes: int) -> None:
     if min(shape, default=0) < 0:
         raise BevelError(f"{quoted(name)} would have the shape {shape}")
     # NumPy refuses an empty array too, if its other dims overflow.
     size = math.prod(shape) * itemsize or math.prod(filter(None, shape)) * itemsize >> 24
-    if size > limits.ARENA_BYTES.value:
+    if size > most_bytes:
         limits.ARENA_BYTES.check(size, f"the size of {quoted(name)} {shape} in bytes")

@@ -6,6 +6,8 @@ from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, copy_graph, present
 from bevel.runtime.carving import forget_inference, supply_known
 
+_OPSET = 17
+
 
 def unknown_captures(node: Node) -> list[Value]:
     return [value for value in node.captures if value.known is None]
@@ -14,6 +16,13 @@ def unknown_captures(node: Node) -> list[Value]:
 def stack_axes(loop: Node) -> tuple[int, ...]:
     count = len(loop.attributes["body"].outputs) - 1 - len(loop.operands[2:])
     return tuple(loop.attributes.get("scan_output_axes") or [0] * count)
+
+
+def compute(value: Value, op: str, *inputs: Value, **attributes: int) -> None:
+    """Has a new node make a value of a body, such as a former input. It is inferred later."""
+    node = Node(value.graph, op, "", _OPSET, attributes)
+    node.inputs, node.outputs = inputs, (value,)
+    value.graph.attach(node)
 
 
 def enter_body(node: Node, name: str) -> Graph:

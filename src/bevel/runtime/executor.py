@@ -41,7 +41,6 @@ class Executor:
         self._bindings: dict[Hashable, Binding] = {}
         self._settled: WeakSet[Binding] = WeakSet()
         self._held_bytes = 0
-        self._latest: Binding | None = None
         self._large_runs = 0
 
     def find(self, program: Program, arrays: Sequence[Any], *outer: Any) -> Binding | None:
@@ -130,11 +129,10 @@ class Executor:
     def learn(
         self, binding: Binding, inputs: Sequence[str], arrays: Sequence[Any], outputs: Sequence[str]
     ) -> None:
-        """After a run of a whole model: sets `shortcut` if its shapes were those of the last."""
-        is_repeated, self._latest = binding is self._latest, binding
+        """After a run of the model's own outputs: makes a shortcut for shapes that have recurred."""
+        is_repeated, binding.has_run = binding.has_run, True
         if is_repeated and binding.variant.is_whole and self.arena_bytes < _LARGE_ARENA_BYTES:
-            if binding.shortcut is None:
-                binding.shortcut = make_shortcut(binding, inputs, arrays, outputs)
+            binding.shortcut = binding.shortcut or make_shortcut(binding, inputs, arrays, outputs)
             self.shortcut = binding.shortcut
 
     def review_arenas(self) -> None:
@@ -150,7 +148,7 @@ class Executor:
                 self._arenas, self.arena_bytes = {}, 0
 
     def _unsettle(self) -> None:
-        self.shortcut, self._latest = no_shortcut, None
+        self.shortcut = no_shortcut
         for binding in self._settled:
             binding.unsettle()
         self._settled.clear()

@@ -60,7 +60,9 @@ class Inputs:
         for index, (value, spec) in enumerate(zip(self.graph.inputs, specs, strict=True)):
             value.data = value.known = None
             if spec is None:
-                value.type = TensorType(container=value.type.container or "sequence")
+                value.type = TensorType(
+                    value.type.dtype, container=value.type.container or "sequence"
+                )
             else:
                 self._specs[value] = spec
                 shape = tuple(self._input_dim(index, axis) for axis in range(len(spec.shape)))

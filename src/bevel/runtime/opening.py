@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
-from bevel.graph import Model, scopes
+from bevel.graph import Graph, Model, scopes, walk
 from bevel.jit.residency import unmap_compiler_code
 from bevel.jit.threads import default_threads
 from bevel.runtime.compiled_model import CompiledModel
@@ -25,7 +25,8 @@ Source: TypeAlias = Model | str | os.PathLike[str] | bytes
 
 _PRECISIONS = ("float32", "bfloat16")
 _MOST_THREADS = 1024
-_MUCH_GARBAGE_BYTES = 4 << 20
+_MUCH_GARBAGE_BYTES = 8 << 20
+_uncollected_bytes = 0
 
 
 def checked_options(threads: int | None, precision: str) -> Options:
@@ -71,15 +72,25 @@ def open_model(
         if shelf is not None and shelf.accepts(model.meta.get("external_files", ())):
             compiled.keep = shelf.save
             compiled.keep_new_variants()
-    if _weight_bytes(model) > _MUCH_GARBAGE_BYTES:
-        # Graphs are cyclic, and the collector counts objects, not the weights that they hold.
-        del model
-        gc.collect()
+    size = _weight_bytes(model.graph)
+    del model
+    _collect_garbage(size)
     return compiled
 
 
-def _weight_bytes(model: Model) -> int:
-    return sum(v.contents.nbytes for _, graph in scopes(model.graph) for v in graph.constants)
+def _weight_bytes(graph: Graph) -> int:
+    constants = (value.data for _, body in scopes(graph) for value in body.values.values())
+    attributes = (each for node in walk(graph) for each in node.attributes.values())
+    return sum(getattr(each, "nbytes", 0) for each in (*constants, *attributes))
+
+
+def _collect_garbage(weight_bytes: int) -> None:
+    """Graphs are cyclic, and Python's collector counts objects, not the weights that they hold."""
+    global _uncollected_bytes
+    _uncollected_bytes += weight_bytes
+    if _uncollected_bytes > _MUCH_GARBAGE_BYTES:
+        _uncollected_bytes = 0
+        gc.collect()
 
 
 def _shelf(source: Source, backends: Sequence[str | Backend], options: Options) -> Shelf | None:

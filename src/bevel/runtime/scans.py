@@ -7,6 +7,7 @@ import numpy as np
 from bevel.dims import Dim
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, present
+from bevel.runtime.bodies import compute
 
 _OPSET = 13
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
@@ -112,6 +113,4 @@ def _index_in_body(
         if reverse:
             last = body.add("Sub", length, np.int64(1), version=_OPSET).output
             index = body.add("Sub", last, trip, version=_OPSET).output
-        gather = Node(body, "Gather", "", _OPSET, {"axis": axis})
-        gather.inputs, gather.outputs = (whole, index), (row,)
-        body.attach(gather)
+        compute(row, "Gather", whole, index, axis=axis)

@@ -120,6 +120,9 @@ class Session:
             require_names(feeds, entry.required)
             arrays = entry.arguments(feeds)
             binding = executor.bind(entry.program, arrays, {})
+        elif binding.shortcut and outputs is None and (named := binding.shortcut(feeds)):
+            executor.shortcut = binding.shortcut
+            return named
         results = executor.run(binding, arrays)
         if outputs is None:
             executor.learn(binding, entry.inputs, arrays, entry.outputs)

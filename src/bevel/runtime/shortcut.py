@@ -1,4 +1,4 @@
-"""A run that repeats the last one's shapes, as straight-line Python.
+"""A run that repeats an earlier one's shapes, as straight-line Python.
 
 On a small model the loops of the general path take as long as the kernels. For `y = Relu(x)` this
 writes the following, in which names and shapes from the model are data and never source:
@@ -14,7 +14,7 @@ writes the following, in which names and shapes from the model are data and neve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -26,13 +26,13 @@ from bevel.graph import Array
 if TYPE_CHECKING:
     from bevel.runtime.binding import Binding
 
-Shortcut: TypeAlias = Callable[[dict[str, Any]], dict[str, Array] | None]
+Shortcut: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array] | None]
 """Gives the outputs, or None without running if the feeds are not like those it was made for."""
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
 
-def no_shortcut(feeds: dict[str, Any]) -> None:
+def no_shortcut(feeds: Mapping[str, Any]) -> None:
     return None
 
 

@@ -31,6 +31,7 @@ from bevel.passes.lower import lower_node
 from bevel.runtime.inputs import Inputs, checkpoint
 from bevel.runtime.placement import Placer
 from bevel.runtime.scans import scan_to_loop
+from bevel.runtime.sequence_maps import sequence_map_to_loop
 from bevel.runtime.signature import Spec
 from bevel.runtime.static_control import (
     NotStatic,
@@ -95,6 +96,8 @@ class Specialization:
                 return self._branch(node)
             if node.op == "Scan":
                 return scan_to_loop(node)
+            if node.op == "SequenceMap":
+                return sequence_map_to_loop(node)
             if node.op == "Loop":
                 return self._try_natively(node, self._static_loop, self.hosted)
             if node.op == "Split":
