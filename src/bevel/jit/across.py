@@ -17,6 +17,15 @@ def sum_lanes(x: Vec) -> Vec:
     return fold_lanes(x, Vec.__add__)
 
 
+def sum_neighbours(vectors: Sequence[Vec], count: int) -> list[Vec]:
+    """The sum of each `count` (a power of two) neighbouring lanes, in as few vectors as hold them."""
+    if count == 1:
+        return list(vectors)
+    even, odd = (range(start, 2 * vectors[0].lanes, 2) for start in (0, 1))
+    pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+    return sum_neighbours([a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs], count // 2)
+
+
 def transpose(rows: Sequence[Vec]) -> list[Vec]:
     """Transposes a square of vectors, by swapping ever larger blocks across the diagonal."""
     rows, size, block = list(rows), len(rows), 1

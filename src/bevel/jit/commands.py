@@ -24,12 +24,12 @@ FUNCTION, ITEMS, COST, NEXT, JUMP, NUMBER, HEADER_WORDS = range(7)
 
 # The context of a run. After STATUS is set, POSITION is the command to resume at or that failed.
 STATUS, DETAIL, JUMPING, POSITION, DONE_ITEMS, START, END, TABLE, POOL, TIMES = range(10)
-ABSOLUTE, STATE, FIRST_TENSOR = range(10, 13)
+THREADS, ABSOLUTE, STATE, FIRST_TENSOR = range(10, 14)
 FINISHED, PAUSED, FAILED = range(3)
 
 PARALLEL_CYCLES = 24_000
 # The loop returns to Python about this often, so that Ctrl-C is heard.
-_SLICE_CYCLES = 400_000_000
+_SLICE_CYCLES = 100_000_000
 _COMMAND_CYCLES = 200
 _FLUSH_BITS = 0x8040
 
@@ -136,7 +136,9 @@ def _run_table(k: Kernel, context: Pointer, arrays: Pointer) -> None:
         items, cost = command[ITEMS], at_most(at_least(command[COST], 1), _SLICE_CYCLES)
         end = k.variable(items)
         with k.when(at_most(items, _SLICE_CYCLES) * cost > _SLICE_CYCLES):
-            end.value = at_most(items, done.value + at_least(k.constant(_SLICE_CYCLES) // cost, 16))
+            # A slice is so much work for each thread, in whole items.
+            each = k.constant(_SLICE_CYCLES) // cost
+            end.value = at_most(items, done.value + each * context[THREADS])
         cycles = (end.value - done.value) * cost
         _dispatch(k, command, context, done.value, end.value, cycles)
         with k.when(context[STATUS] == FAILED):

@@ -148,6 +148,11 @@ class Kernel:
             index = quotient
         return [index, *reversed(position)] if sizes else []
 
+    def share(self, total: Vec, parts: Vec, index: Vec) -> tuple[Vec, Vec]:
+        """The start and the length of one of nearly equal parts."""
+        start = total * index // parts
+        return start, total * (index + 1) // parts - start
+
     def dot(self, position: Sequence[Index], strides: Sequence[Index]) -> Vec:
         pairs = zip(position, strides, strict=True)
         return sum((self.constant(i) * stride for i, stride in pairs), self.constant(0))

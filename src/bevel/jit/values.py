@@ -99,6 +99,12 @@ class Vec:
         empty = Vec(self.function, "poison", self.dtype, lanes)
         return empty.with_lane(0, self).shuffle([0] * lanes)
 
+    def repeat(self, lanes: int) -> Vec:
+        """These lanes again and again."""
+        if self.lanes == 1:
+            return self.splat(lanes)
+        return self.shuffle([i % self.lanes for i in range(lanes)])
+
     def lane(self, index: int | Vec) -> Vec:
         position = index.typed if isinstance(index, Vec) else f"i64 {index}"
         return self.derived(f"extractelement {self.typed}, {position}", lanes=1)

@@ -25,7 +25,7 @@ class CpuBackend:
         self.target = target or host_target()
         if options.precision == "bfloat16" and not multiplies_pairs(self.target):
             logging.getLogger("bevel").warning(
-                "this processor has no bfloat16 instructions, so the cpu backend computes in float32"
+                "this processor has no bfloat16 instructions, so Bevel computes in float32"
             )
 
     def declines(self, node: Node) -> str | None:

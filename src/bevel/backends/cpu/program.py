@@ -94,7 +94,7 @@ class Program(Compiled):
         table[self.starts[:-1]] = [code.address for code in self.codes]
         self.in_weights.apply(table, [block.ctypes.data for block in self.weights])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
-        context[commands.END] = len(table)
+        context[commands.END], context[commands.THREADS] = len(table), self.threads
         context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
         return table, context
 

@@ -102,10 +102,10 @@ class Step(NamedTuple):
     def multiply(self, state: Pointer, matrix: Matrix, panels: Panels, first_gate: int = 0) -> None:
         k, depth = self.k, matrix.runs * panels.run
         left = Left(state, self.starts, self.rows, matrix.offsets, matrix.runs)
-        for column, count, pitch in panels.across(k, 0, matrix.columns):
+        for column, count in panels.across(k, 0, matrix.columns):
             out = Plane(self.sums + first_gate * self.size + column, 4 * self.size)
             panel = matrix.weights + column * depth
-            panels.multiply(k, out, left, panel, count, Finish.plain(k), panel + pitch * depth)
+            panels.multiply(k, out, left, panel, count, Finish.plain(k))
 
     def chunks(self) -> Iterator[tuple[Chunk, Pointer, Pointer, list[tuple[Vec, Vec]]]]:
         """Each chunk of a live row, that row's states, and each gate's two terms."""

@@ -26,7 +26,12 @@ def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
     walk = Walk.over(tensors, target.order)
     ordered = [tensor.permute(target.order) for tensor in tensors]
     sizes, strides = coalesce(ordered[0].shape, [tensor.strides for tensor in ordered])
-    if target.dtype.itemsize == 4 and 1 in strides[1][:-1] and strides[0][-1] == 1:
+    if (
+        target.dtype.itemsize == 4
+        and 1 in strides[1][:-1]
+        and strides[0][-1] == 1
+        and strides[1][-1] not in (0, 1)
+    ):
         across = strides[1].index(1)
         axes = [a for a in range(len(sizes) - 1) if a != across] + [across, len(sizes) - 1]
         if min(typical(sizes[across]), typical(sizes[-1])) >= s.target.lanes // 2:

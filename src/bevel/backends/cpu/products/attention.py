@@ -25,6 +25,8 @@ _BLOCK = 24
 # Up to this many queries, keys and values are read where they lie.
 _FEW_QUERIES = 2
 _AHEAD = 16
+# An item cannot be interrupted.
+_LONGEST_SLAB = 32 * _BLOCK
 _ITEMS_PER_THREAD = 4
 # A key whose mask is below this gets a weight of exactly zero, unless all of the row's are.
 _MASKED = -1e30
@@ -97,6 +99,7 @@ def attention(
     )
     wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
     slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _BLOCK))
+    slabs = maximum(slabs, ceil_div(queries, _LONGEST_SLAB))
     s.launch(
         _attention,
         [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (out, q, k, v, mask, weights)],
@@ -125,8 +128,7 @@ def _attention(
     k.flush_subnormals()
     for item in k.items():
         batch, index, slab = k.unravel(item, [0, heads, slabs])
-        first = sizes.queries * slab // slabs
-        count = sizes.queries * (slab + 1) // slabs - first
+        first, count = k.share(sizes.queries, slabs, slab)
         indices = (index, index, index // per_key, index // per_value, index, index)
         places = zip(stacks, indices, (first, first, 0, 0, first, first), strict=True)
         planes: list[Any] = [x and x.at(k, [batch, i], row, 0) for x, i, row in places]
@@ -192,11 +194,11 @@ def _in_blocks(
     k: Kernel, head: Head, sizes: Sizes, room: Room, *, key_panels: Panels, value_panels: Panels
 ) -> None:
     depth = (sizes.keys + (RUN - 1)) & -RUN
-    for column, count, _ in key_panels.across(k, 0, sizes.keys):
+    for column, count in key_panels.across(k, 0, sizes.keys):
         panel = room.keys + column * sizes.width
         k.call(pack_transposed, panel, head.keys.at(column), sizes.width, count, sizes.scale)
-    for column, count, pitch in value_panels.across(k, 0, sizes.value_width):
-        panel = room.values + column * depth
+    for column, count in value_panels.across(k, 0, sizes.value_width):
+        panel, pitch = room.values + column * depth, value_panels.pitch(k, count)
         k.call(pack_rows, panel, head.values.at(0, column), sizes.keys, count, 1.0)
         for index in k.range(sizes.keys * pitch, depth * pitch, k.lanes):
             (panel + index).store(k.vector(0.0))
@@ -218,19 +220,19 @@ def _in_blocks(
         left = Left(head.queries.row(first), query_starts, rows, room.width_offsets, runs)
         # Panels keep the widths that they were packed with.
         end = at_most((used + (key_panels.width - 1)) & -key_panels.width, sizes.keys)
-        for column, count, _ in key_panels.across(k, 0, end):
+        for column, count in key_panels.across(k, 0, end):
             panel = room.keys + column * sizes.width
             finish = plain._replace(addend=mask.at(0, column)) if mask else plain
-            key_panels.multiply(k, scores.at(0, column), left, panel, count, finish, panel)
+            key_panels.multiply(k, scores.at(0, column), left, panel, count, finish)
         runs = (used + (RUN - 1)) // RUN
         k.call(_softmax, scores, rows, used, factors, head.weights and head.weights.at(first))
         left, out = (
             Left(room.scores, score_starts, rows, room.key_offsets, runs),
             head.out.at(first),
         )
-        for column, count, _ in value_panels.across(k, 0, sizes.value_width):
+        for column, count in value_panels.across(k, 0, sizes.value_width):
             panel = room.values + column * depth
-            value_panels.multiply(k, out.at(0, column), left, panel, count, plain, panel)
+            value_panels.multiply(k, out.at(0, column), left, panel, count, plain)
         for row in k.range(rows):
             for chunk in k.chunks(sizes.value_width):
                 chunk.store(out.row(row), out.load(row, chunk) * factors[row])

@@ -1,5 +1,7 @@
 """Convolution in which each channel is on its own, with vectors across channels."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
@@ -8,18 +10,19 @@ from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import Dim, Expr, ceil_div, minimum
+from bevel.dims import Dim, Expr, ceil_div, maximum, minimum
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
-from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import Vec, at_least, at_most, clamp, fma
+from bevel.jit.kernel import Kernel, Variable
+from bevel.jit.memory import Chunk, Index, Pointer
+from bevel.jit.values import I64, U64, Vec, at_least, at_most, clamp, fma
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window, window
 
 _TILE = 8
 _LONGEST_KERNEL = 64
-_ROW_BLOCK = 512
+_BLOCK_WIDTH = 512
+_BLOCK_HEIGHT = 4
 
 
 class Line(NamedTuple):
@@ -34,15 +37,35 @@ class Line(NamedTuple):
     whole_vectors: bool
 
 
-class Rows(NamedTuple):
-    """The input rows that one output row reads, and their filters, each [kernel, channels]."""
+class Image(NamedTuple):
+    """`first` is the top left pixel, and `filters` is [kernel height, kernel width, channels]."""
 
-    first: Pointer
+    first: Any
+    height: Any
+    width: Any
+    channels: Any
+    row_stride: Any
+    step: Any
+    filters: Any
+
+
+class Down(NamedTuple):
+    """The window along a column."""
+
+    kernel: Any
+    stride: Any
+    dilation: Any
+
+
+class Block(NamedTuple):
+    """Some outputs: where their first window starts, and the strides of their rows."""
+
+    top: Vec
+    left: Vec
+    rows: Vec
     count: Vec
-    stride: Vec
-    width: Vec
-    step: Vec
-    filters: Pointer
+    out_stride: Index
+    addend_stride: Index
 
 
 def suits(node: Node) -> bool:
@@ -62,17 +85,20 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     whole = channels % s.target.lanes == 0
     along = frame.kernel[1], frame.strides[1], frame.dilations[1]
     outputs, formula = epilogue.argument()
-    pieces = ceil_div(width, _ROW_BLOCK)
-    work = frame.kernel[0] * frame.kernel[1] + epilogue.cycles
+    across = ceil_div(width, _BLOCK_WIDTH)
+    down = ceil_div(height, _BLOCK_HEIGHT)
+    if s.threads > 1:
+        down = minimum(ceil_div(down, s.threads) * s.threads, height)
+    work = ceil_div(channels, s.target.lanes) * (prod(frame.kernel) + epilogue.cycles)
     s.launch(
         _depthwise,
-        (x, x.shape[2:], x.strides[0], x.strides[2:]),
-        filters,
-        (frame.kernel[0], frame.strides[0], frame.dilations[0], *frame.pads_before),
-        (height, width, channels, pieces),
+        Image(x, *x.shape[2:], channels, *x.strides[2:], filters),
+        Down(frame.kernel[0], frame.strides[0], frame.dilations[0]),
+        (x.strides[0], *frame.pads_before),
+        (height, width, down, across),
         outputs,
-        items=batch * height * pieces,
-        cost=minimum(width, _ROW_BLOCK) * ceil_div(channels, s.target.lanes) * work,
+        items=batch * down * across,
+        cost=minimum(width, _BLOCK_WIDTH) * (height // maximum(down, 1)) * work,
         complaint=COMPLAINT,
         line=Line(*along, before, after, _tiles(width), whole),
         formula=formula,
@@ -88,103 +114,112 @@ def _tiles(width: Dim) -> tuple[int, ...]:
 
 def _depthwise(
     k: Command,
-    image: Any,
-    filters: Pointer,
-    down: Any,
-    sizes: Any,
+    image: Image,
+    window: Down,
+    origin: Sequence[Vec],
+    sizes: Sequence[Vec],
     outputs: Outputs,
     *,
     line: Line,
     formula: Formula | None,
 ) -> None:
-    x, (in_height, in_width), image_stride, (row_stride, step) = image
-    kernel, stride, dilation, pad_top, pad_left = down
-    height, width, channels, pieces = sizes
+    (image_stride, pad_top, pad_left), (height, width, down, across) = origin, sizes
+    strides = [x.strides[1] if x else 0 for x in (outputs.sums, outputs.addend)]
     k.flush_subnormals()
     for item in k.items():
-        batch, y, piece = k.unravel(item, [0, height, pieces])
-        begin = width * piece // pieces
-        count = width * (piece + 1) // pieces - begin
-        top = y * stride - pad_top
-        skipped = (at_least(-top, 0) + dilation - 1) // dilation
-        end = at_most((in_height - top + dilation - 1) // dilation, kernel)
-        first = x + batch * image_stride + (top + skipped * dilation) * row_stride
-        taps = filters + skipped * line.kernel * channels
-        rows = Rows(first, end - skipped, row_stride * dilation, in_width, step, taps)
-        place = ([batch, y], begin, 0)
-        out, finish = outputs.sums.at(k, *place), outputs.finish(k, *place)
-        left = begin * line.stride - pad_left
-        k.call(_row, out, count, channels, rows, left, finish, line=line)
-        outputs.complete(k, formula, count, channels, *place)
+        batch, i, j = k.unravel(item, [0, down, across])
+        (y, rows), (x, count) = k.share(height, down, i), k.share(width, across, j)
+        block = Block(
+            y * window.stride - pad_top, x * line.stride - pad_left, rows, count, *strides
+        )
+        out, finish = outputs.sums.at(k, [batch, y], x, 0), outputs.finish(k, [batch, y], x, 0)
+        one = image._replace(first=image.first + batch * image_stride)
+        k.call(_block, out, one, window, block, finish, line=line)
+        for row in k.range(y, y + rows) if formula else ():
+            outputs.complete(k, formula, count, image.channels, [batch, row], x, 0)
 
 
-def _row(
-    k: Kernel,
-    out: Plane,
-    count: Vec,
-    channels: Vec,
-    rows: Rows,
-    left: Vec,
-    finish: Finish,
-    *,
-    line: Line,
+def _block(
+    k: Kernel, out: Plane, image: Image, window: Down, block: Block, finish: Finish, *, line: Line
 ) -> None:
-    zeros = k.stack(k.lanes)
+    """Goes down the rows innermost, so that what they share is read from the first-level cache."""
+    zeros, skipped, ends = (
+        k.stack(k.lanes),
+        k.stack(_BLOCK_HEIGHT, I64),
+        k.stack(_BLOCK_HEIGHT, I64),
+    )
     zeros.store(k.vector(0.0))
+    for row in k.range(block.rows):
+        top = block.top + row * window.stride
+        skipped[row], ends[row] = 0, window.kernel
+        with k.when((top < 0) | (top + window.kernel * window.dilation > image.height)):
+            skipped[row] = (at_least(-top, 0) + window.dilation - 1) // window.dilation
+            below = (image.height - top + window.dilation - 1) // window.dilation
+            ends[row] = at_most(below, window.kernel)
     for tile in line.tiles:
-        with k.when(count >= tile):
-            for start in k.range(0, count, tile):
-                first = at_most(start, count - tile)
-                for chunk in k.chunks(channels, whole=line.whole_vectors):
-                    column = left + first * line.stride
-                    sums = _tile(k, rows, column, channels, chunk, finish, zeros, line, tile)
-                    _store(k, sums, out, first, chunk, finish)
+        with k.when(block.count >= tile):
+            for start in k.range(0, block.count, tile):
+                first = at_most(start, block.count - tile)
+                left = block.left + first * line.stride
+                for chunk in k.chunks(image.channels, whole=line.whole_vectors):
+                    bias = (finish.bias + chunk.start).where(finish.bias.address != 0, zeros)
+                    for row in k.range(block.rows):
+                        sums = [k.variable(bias.load(k.lanes, chunk.mask)) for _ in range(tile)]
+                        for tap in k.range(skipped[row], ends[row]):
+                            y = block.top + row * window.stride + tap * window.dilation
+                            _add_row(sums, image, y, left, tap, chunk, zeros, line)
+                        _store(k, sums, out, finish, block, row, first, chunk)
             k.stop()
 
 
-def _tile(
-    k: Kernel,
-    rows: Rows,
+def _add_row(
+    sums: Sequence[Variable],
+    image: Image,
+    y: Vec,
     left: Vec,
-    channels: Vec,
+    kernel_row: Vec,
     chunk: Chunk,
-    finish: Finish,
     zeros: Pointer,
     line: Line,
-    tile: int,
-) -> list[Any]:
+) -> None:
     """Loads each input once for all the outputs of the tile that read it."""
-    bias = (finish.bias + chunk.start).where(finish.bias.address != 0, zeros)
-    sums = [k.variable(bias.load(k.lanes, chunk.mask)) for _ in range(tile)]
-    readers: dict[int, list[tuple[int, int]]] = {}
-    for output in range(tile):
+    readers: dict[int, list[tuple[Variable, int]]] = {}
+    for output, total in enumerate(sums):
         for tap in range(line.kernel):
-            readers.setdefault(output * line.stride + tap * line.dilation, []).append((output, tap))
-    for row in k.range(rows.count):
-        filters = rows.filters + row * line.kernel * channels
-        weights: dict[int, Vec] = {}
-        source, reached = rows.first + row * rows.stride + left * rows.step + chunk.start, 0
-        for column in sorted(readers):
-            place = source = source + rows.step * (column - reached)
-            reached = column
-            if column < line.before or column > max(readers) - line.after:
-                place = place.where((left + column >= 0) & (left + column < rows.width), zeros)
-            value = place.load(k.lanes, chunk.mask)
-            for output, tap in readers[column]:
-                if tap not in weights:
-                    weights[tap] = chunk.load(filters + channels * tap)
-                sums[output].value = fma(value, weights[tap], sums[output].value)
-    return sums
+            readers.setdefault(output * line.stride + tap * line.dilation, []).append((total, tap))
+    filters = image.filters + kernel_row * line.kernel * image.channels
+    weights: dict[int, Vec] = {}
+    source, reached = image.first + y * image.row_stride + left * image.step + chunk.start, 0
+    for column in sorted(readers):
+        place = source = source + image.step * (column - reached)
+        reached = column
+        if column < line.before or column > max(readers) - line.after:
+            place = place.where((left + column).to(U64) < image.width.to(U64), zeros)
+        value = place.load(chunk.lanes, chunk.mask)
+        for total, tap in readers[column]:
+            if tap not in weights:
+                weights[tap] = chunk.load(filters + image.channels * tap)
+            total.value = fma(value, weights[tap], total.value)
 
 
 def _store(
-    k: Kernel, sums: list[Any], out: Plane, first: Vec, chunk: Chunk, finish: Finish
+    k: Kernel,
+    sums: Sequence[Variable],
+    out: Plane,
+    finish: Finish,
+    block: Block,
+    row: Vec,
+    first: Vec,
+    chunk: Chunk,
 ) -> None:
     with k.when(finish.addend.first.address != 0):
+        addend = finish.addend.row(first) + row * block.addend_stride
         for i, total in enumerate(sums):
-            total.value = total.value + finish.addend.load(first + i, chunk)
+            total.value = total.value + chunk.load(addend + finish.addend.stride * i)
     with k.when(finish.clamps):
         for total in sums:
             total.value = clamp(total.value, finish.low, finish.high)
-    for i, total in enumerate(sums):
-        chunk.store(out.row(first + i), total.value)
+    place = out.row(first) + row * block.out_stride
+    for total in sums:
+        chunk.store(place, total.value)
+        place += out.stride

@@ -10,7 +10,7 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.tile import Finish, Left, strip, tile_height
+from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip, tile_height
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.dims import Dim, Expr, ceil_div, maximum, product
@@ -21,7 +21,7 @@ from bevel.jit.halves import widened
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import F32, Vec, at_least, at_most, select
+from bevel.jit.values import F32, U8, Vec, at_least, at_most, select
 
 DEEPEST_PART = 384
 
@@ -29,12 +29,13 @@ DEEPEST_PART = 384
 class Panels(NamedTuple):
     """A full panel has `width` columns. `vectors` lists the widths that occur, in vectors.
 
-    For `run` see `Left`. If `paired`, each element of both sides is two bfloat16 numbers.
+    The rest is as in `Tile`. A folded panel is the only one.
     """
 
     width: int
     vectors: tuple[int, ...]
     run: int
+    fold: int = 1
     paired: bool = False
 
     @staticmethod
@@ -50,11 +51,34 @@ class Panels(NamedTuple):
         both = dict.fromkeys((vectors, total % vectors or vectors))
         return Panels(vectors * target.lanes, tuple(both), run)
 
-    def across(self, k: Kernel, start: Index, stop: Index) -> Iterator[tuple[Vec, Vec, Vec]]:
-        """Each panel's first column, its columns, and those rounded up to whole vectors."""
+    def folded(self, target: Target, depth: int, columns: int) -> "Panels":
+        """With the fold that takes the fewest instructions, counting those that undo it."""
+
+        def vectors(fold: int) -> int:
+            return -(-columns * fold // target.lanes)
+
+        def instructions(fold: int) -> float:
+            # A tile of one vector waits for its loads.
+            return max(vectors(fold), 1.25) * depth / fold + 4 * vectors(fold) * (1 - 1 / fold)
+
+        widest = 4 if target.registers >= 32 else 3
+        folds = [n for n in (1, 2, 4) if self.run % n == 0 and 0 < vectors(n) <= widest]
+        fold = min(folds, key=instructions, default=1)
+        if fold == 1:
+            return self
+        width = -(-columns // target.lanes) * target.lanes
+        return self._replace(width=width, vectors=(vectors(fold),), fold=fold)
+
+    def across(self, k: Kernel, start: Index, stop: Index) -> Iterator[tuple[Vec, Vec]]:
+        """Each panel's first column, and how many it has."""
         for column in k.range(start, stop, self.width):
-            count = at_most(stop - column, self.width)
-            yield column, count, (count + (k.lanes - 1)) & -k.lanes
+            yield column, at_most(stop - column, self.width)
+
+    def pitch(self, k: Kernel, columns: Vec) -> Vec:
+        """The columns of a panel, with the zeros that fill its vectors."""
+        if self.fold > 1:
+            return k.constant(self.vectors[0] * k.lanes // self.fold)
+        return (columns + (k.lanes - 1)) & -k.lanes
 
     def multiply(
         self,
@@ -64,11 +88,12 @@ class Panels(NamedTuple):
         panel: Pointer,
         columns: Vec,
         finish: Finish,
-        upcoming: Pointer,
+        upcoming: Upcoming | None = None,
     ) -> None:
+        upcoming = upcoming or Upcoming(panel.cast(U8), k.constant(0))
         for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
-            static = {"vectors": vectors, "run": self.run, "paired": self.paired}
-            k.call(strip, out, left, panel, columns, finish, upcoming, **static)
+            tile = Tile(vectors, self.run, self.fold, self.paired)
+            k.call(strip, out, left, panel, columns, finish, upcoming, tile=tile)
 
     def part(self, runs: Dim, most: int = DEEPEST_PART) -> Dim:
         """The runs in each of equal parts, none deeper than `most`."""
@@ -83,12 +108,13 @@ class Panels(NamedTuple):
         columns: Vec,
         finish: Finish,
         part: Vec,
+        upcoming: Upcoming | None = None,
     ) -> None:
         """Sums `part` runs at a time, which fit the cache better and round less.
 
-        What follows the panel in memory is fetched ahead.
+        Unless told what else is `upcoming`, it fetches the weights that follow in memory.
         """
-        plain, run_size = Finish.plain(k), ((columns + (k.lanes - 1)) & -k.lanes) * self.run
+        plain, run_size = Finish.plain(k), self.pitch(k, columns) * self.run
         for done in k.range(0, at_least(left.runs, 1), part):
             runs = at_most(left.runs - done, part)
             first, last = done == 0, done + runs >= left.runs
@@ -103,16 +129,17 @@ class Panels(NamedTuple):
                 left._replace(offsets=left.offsets + done, runs=runs),
                 panel + done * run_size,
             )
-            upcoming = start + runs * run_size
+            size = runs * run_size
+            ahead = upcoming or Upcoming((start + size).cast(U8), size * panel.dtype.itemsize)
             if panel.dtype == F32:
-                self.multiply(k, out, some, start, columns, partial, upcoming)
+                self.multiply(k, out, some, start, columns, partial, ahead)
                 continue
             # Many rows would each widen the weights again, so for them it is done beforehand.
             for few in k.either(left.rows <= 2 * tile_height(k.target, self.vectors[0])):
                 source = start if few else k.stack(DEEPEST_PART * self.width)
-                for chunk in () if few else k.chunks(runs * run_size, whole=True):
+                for chunk in () if few else k.chunks(size, whole=True):
                     chunk.store(source, widened(chunk.load(start)))
-                self.multiply(k, out, some, source, columns, partial, upcoming)
+                self.multiply(k, out, some, source, columns, partial, ahead)
 
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
@@ -121,7 +148,8 @@ def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
     matrices = matrices.unrepeated(len(lead))
     size = depth * (ceil_div(columns, s.target.lanes) * s.target.lanes)
     if (array := matrices.array) is not None:
-        return Tensor.of(packed_array(array, panels, s.target.lanes)).broadcast_to((*lead, size))
+        result = Tensor.of(packed_array(array, panels, s.target.lanes))
+        return result.broadcast_to((*lead, result.shape[-1]))
     transposed = not matrices.is_unit(-1) and matrices.is_unit(-2)
     matrices = matrices if transposed else with_unit_axis(s, matrices, -1)
     result = s.allocate(F32, (*matrices.shape[:-2], size))
@@ -141,6 +169,10 @@ def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:
 
 def packed_array(matrices: Array, panels: Panels, lanes: int) -> Array:
     *lead, depth, columns = matrices.shape
+    if panels.fold > 1:
+        steps = matrices.reshape(*lead, depth // panels.fold, panels.fold, columns).mT
+        matrices = steps.reshape(*lead, depth // panels.fold, columns * panels.fold)
+        return packed_array(matrices, Panels(panels.vectors[0] * lanes, (), 1), lanes)
     result = np.zeros((*lead, depth * (columns + -columns % lanes)), matrices.dtype)
     for start in range(0, columns, panels.width):
         part = matrices[..., start : start + panels.width]

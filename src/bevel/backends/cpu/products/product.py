@@ -7,14 +7,14 @@ import numpy as np
 
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
-from bevel.backends.cpu.products.tile import Left, tile_height
+from bevel.backends.cpu.products.tile import Left, Upcoming, tile_height
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I64, Vec, at_most
+from bevel.jit.values import I64, U8, Vec, at_least, at_most
 from bevel.ops.fused import Formula
 
 RUN = 4
@@ -24,6 +24,7 @@ _FEWEST_ROWS = 48
 # two panels.
 _LEFT_BLOCK = 64 * 1024
 _RESULT_BLOCK = 16 * 1024
+_SMALL_WEIGHTS = 32 * 1024
 _ITEMS_PER_THREAD = 4
 
 
@@ -59,6 +60,8 @@ def multiply(
         return
     offsets, run = depth_offsets(s, left.shape[count:], left.strides[count:])
     panels = Panels.of(s.target, columns, run)._replace(paired=paired)
+    if right.array is not None:
+        panels = panels.folded(s.target, typical(depth), typical(columns))
     weights = packed(s, right, panels)
     split = _first_row_axis(lead, weights, epilogue.tensors)
     outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])
@@ -85,6 +88,7 @@ def multiply(
         complaint=COMPLAINT,
         panels=panels,
         formula=formula,
+        small_weights=isinstance(depth, int) and 0 < typical(depth * columns) <= _SMALL_WEIGHTS,
     )
 
 
@@ -110,7 +114,7 @@ def _blocks(
     wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
     count = -(-typical(columns) // panels.width)
     # Small weights stay in cache, so blocks span the result's rows and write memory in order.
-    if typical(runs * columns) * panels.run <= _LEFT_BLOCK // 2 and typical(rows) >= most:
+    if typical(runs * columns) * panels.run <= _SMALL_WEIGHTS and typical(rows) >= most:
         group = count
         most = min(max(_RESULT_BLOCK // max(typical(columns), 1) // 24 * 24, 24), most)
     else:
@@ -173,26 +177,36 @@ def _product(
     *,
     panels: Panels,
     formula: Formula | None,
+    small_weights: bool,
 ) -> None:
     (left, left_strides, row_axes, offsets), (right, right_strides) = left_side, right_side
     starts, depth = k.stack(_MOST_ROWS + k.lanes, I64), blocks.runs * panels.run
     k.flush_subnormals()
     for item in k.items():
         *outer, down, across = k.unravel(item, [*blocks.outer, blocks.down, blocks.across])
-        row = blocks.rows * down // blocks.down
-        rows = blocks.rows * (down + 1) // blocks.down - row
+        row, rows = k.share(blocks.rows, blocks.down, down)
         begin = across * blocks.block_columns
         end = at_most(begin + blocks.block_columns, blocks.columns)
         list_starts(k, starts, row_axes, row, rows)
         first, weights = left + k.dot(outer, left_strides), right + k.dot(outer, right_strides)
-        for column, columns, _ in panels.across(k, begin, end):
+        left_rows = Left(first, starts, rows, offsets, blocks.runs)
+        for column, columns in panels.across(k, begin, end):
             panels.multiply_in_parts(
                 k,
                 outputs.sums.at(k, outer, row, column),
-                Left(first, starts, rows, offsets, blocks.runs),
+                left_rows,
                 weights + column * depth,
                 columns,
                 outputs.finish(k, outer, row, column),
                 blocks.block_runs,
+                _next_rows(left_rows, column, blocks.columns, columns) if small_weights else None,
             )
         outputs.complete(k, formula, rows, end - begin, outer, row, begin)
+
+
+def _next_rows(left: Left, column: Vec, total: Vec, columns: Vec) -> Upcoming:
+    """Weights that stay in cache need no fetching, so each panel fetches a part of the next block."""
+    last = left.starts[left.rows - 1]
+    share = at_least(last - left.starts[0], 0) // total + 1
+    first = left.first + last + left.offsets[left.runs - 1] + share * column
+    return Upcoming(first.cast(U8), share * columns * 4)

@@ -4,15 +4,18 @@ The left matrix is never copied. Its element (row, depth) is at `starts[row] + o
 it may be a transposed view, or the windows of an image. The right one is packed (see `panels`).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.walk import Plane
+from bevel.jit.across import sum_neighbours
 from bevel.jit.halves import pair_fma, widened
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import U8, Vec, at_most, clamp, fma, select
+from bevel.jit.values import Vec, at_least, at_most, clamp, fma, select
 
 # Each row takes a general register.
 _MOST_ROWS = 8
@@ -54,6 +57,34 @@ class Finish(NamedTuple):
         return (self.low != -float("inf")) | (self.high != float("inf"))
 
 
+class Tile(NamedTuple):
+    """The shape of a tile's code. For `run` see `Left`.
+
+    With a `fold` above one, that many neighbouring lanes serve one column, at successive depths, so
+    that few columns still fill their vectors. If `paired`, an element is two bfloat16 numbers.
+    """
+
+    vectors: int
+    run: int
+    fold: int
+    paired: bool
+
+    @property
+    def result_vectors(self) -> int:
+        return -(-self.vectors // self.fold)
+
+    def lines_per_step(self, k: Kernel) -> int:
+        """Enough prefetches for a strip of two tiles to bring in a whole panel."""
+        return -(-4 * self.vectors * k.lanes // (2 * _LINE_BYTES))
+
+
+class Upcoming(NamedTuple):
+    """Bytes that will be needed next."""
+
+    first: Pointer
+    size: Vec
+
+
 def strip(
     k: Kernel,
     out: Plane,
@@ -61,18 +92,16 @@ def strip(
     panel: Pointer,
     columns: Vec,
     finish: Finish,
-    upcoming: Pointer,
+    upcoming: Upcoming,
     *,
-    vectors: int,
-    run: int,
-    paired: bool,
+    tile: Tile,
 ) -> None:
     """Multiplies all rows by one panel, in tiles whose heights differ by at most one.
 
-    Meanwhile it fetches the `upcoming` panel at an even pace, so that weights arrive from memory
-    while the arithmetic units are busy.
+    Meanwhile it fetches what is `upcoming` at an even pace, so that it arrives from memory while
+    the arithmetic units are busy.
     """
-    tallest, lanes = tile_height(k.target, vectors), k.lanes
+    tallest, lanes, vectors = tile_height(k.target, tile.vectors), k.lanes, tile.result_vectors
     tail = first_lanes(columns - (vectors - 1) * lanes, lanes)
     bias = k.stack(vectors * lanes)
     for given in k.either(finish.bias.address != 0):
@@ -82,38 +111,34 @@ def strip(
             (bias + v * lanes).store(value)
     tiles = (left.rows + tallest - 1) // tallest
     taller = (left.rows + tiles - 1) // tiles
-    run_bytes = upcoming.dtype.itemsize * vectors * lanes * run
-    pace = at_most(
-        (tiles + (run_bytes - 1)) // tiles, _lines_per_step(k, vectors) * run * _LINE_BYTES
-    )
+    fastest = tile.lines_per_step(k) * tile.run // tile.fold * _LINE_BYTES
+    pace = at_most(upcoming.size // at_least(tiles * left.runs, 1) + 1, fastest)
     row, ahead = k.variable(0), k.variable(0)
     for done in k.range(tiles):
         first = row.value
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
         for height in k.cases(count, range(tallest, 0, -1)):
             rows = [left.first + left.starts[first + i] for i in range(height)]
-            for i in range(height):
-                _prefetch_row(k, out.row(first + i), vectors)
+            _prefetch_rows(k, out, first, height, vectors)
             with k.when(finish.addend.first.address != 0):
-                for i in range(height):
-                    _prefetch_row(k, finish.addend.row(first + i), vectors)
-            fetch = (upcoming.cast(U8) + ahead.value, pace)
-            sums = _sums(
-                k, rows, left, panel, bias, fetch, vectors, run, pair_fma if paired else fma
-            )
+                _prefetch_rows(k, finish.addend, first, height, vectors)
+            sums = _sums(k, rows, left, panel, bias, (upcoming.first + ahead.value, pace), tile)
             _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
         ahead.value = ahead.value + pace * left.runs
 
 
-def _prefetch_row(k: Kernel, row: Pointer, vectors: int) -> None:
-    for offset in range(0, 4 * vectors * k.lanes, _LINE_BYTES):
-        (row.cast(U8) + offset).prefetch()
+def _rows(plane: Plane, first: Vec, count: int) -> Iterator[Pointer]:
+    row = plane.row(first)
+    for _ in range(count):
+        yield row
+        row += plane.stride
 
 
-def _lines_per_step(k: Kernel, vectors: int) -> int:
-    """Enough prefetches for a strip of two tiles to bring in a whole panel."""
-    return -(-4 * vectors * k.lanes // (2 * _LINE_BYTES))
+def _prefetch_rows(k: Kernel, plane: Plane, first: Vec, count: int, vectors: int) -> None:
+    for row in _rows(plane, first, count):
+        for offset in range(0, vectors * k.lanes, _LINE_BYTES // 4):
+            (row + offset).prefetch()
 
 
 def _sums(
@@ -123,34 +148,37 @@ def _sums(
     panel: Pointer,
     bias: Pointer,
     fetch: tuple[Pointer, Vec],
-    vectors: int,
-    run: int,
-    multiply_add: Callable[[Vec, Vec, Vec], Vec],
+    tile: Tile,
 ) -> list[list[Variable]]:
     """A small tile keeps several sets of sums, which take the steps of a run in turn."""
-    lanes, lines, (upcoming, pace) = k.lanes, _lines_per_step(k, vectors), fetch
-    biases = [(bias + v * lanes).load(lanes) for v in range(vectors)]
+    lanes, lines, (upcoming, pace) = k.lanes, tile.lines_per_step(k), fetch
+    vectors, steps, zero = tile.vectors, tile.run // tile.fold, k.vector(0.0)
+    biases = [(bias + v * lanes).load(lanes) for v in range(tile.result_vectors)]
     sets = [
-        [[k.variable(k.vector(0.0) if extra else start) for start in biases] for _ in rows]
-        for extra in range(max(min(_CHAINS // (len(rows) * vectors), run), 1))
+        [
+            list(map(k.variable, [zero] * vectors if extra or tile.fold > 1 else biases))
+            for _ in rows
+        ]
+        for extra in range(max(min(_CHAINS // (len(rows) * vectors), steps), 1))
     ]
     for index in k.range(left.runs):
         offset = left.offsets[index]
-        weights = panel + index * (run * vectors * lanes)
-        for step in range(run):
-            line_start = weights + step * vectors * lanes
-            right = [widened((line_start + v * lanes).load(lanes)) for v in range(vectors)]
+        for step in range(steps):
+            weights = panel + (index * steps + step) * (vectors * lanes)
+            right = [widened((weights + v * lanes).load(lanes)) for v in range(vectors)]
             for line in range(step * lines, (step + 1) * lines):
                 (upcoming + index * pace + line * _LINE_BYTES).prefetch(2)
             for row, sums in zip(rows, sets[step % len(sets)], strict=True):
-                element = (row + offset)[step].splat(lanes)
+                elements = (row + offset + step * tile.fold).load(tile.fold).repeat(lanes)
                 for total, vector in zip(sums, right, strict=True):
-                    total.value = multiply_add(element, vector, total.value)
-    for others in sets[1:]:
-        for sums, parts in zip(sets[0], others, strict=True):
-            for total, part in zip(sums, parts, strict=True):
-                total.value = total.value + part.value
-    return sets[0]
+                    total.value = (pair_fma if tile.paired else fma)(elements, vector, total.value)
+    results = []
+    for copies in zip(*sets, strict=True):
+        totals = [reduce(add, (x.value for x in same)) for same in zip(*copies, strict=True)]
+        if tile.fold > 1:
+            totals = list(map(add, sum_neighbours(totals, tile.fold), biases))
+        results.append(list(map(k.variable, totals)))
+    return results
 
 
 def _finish(
@@ -164,8 +192,7 @@ def _finish(
 ) -> None:
     def each(plane: Plane) -> Iterator[tuple[Pointer, Variable, Vec | None]]:
         """Masks are slow on some targets, so only a last vector that needs one gets it."""
-        rows = [plane.row(first)]
-        rows += [rows[0] + plane.stride * i for i in range(1, len(sums))]
+        rows = list(_rows(plane, first, len(sums)))
         for row, totals in zip(rows, sums, strict=True):
             for v, total in enumerate(totals[:-1]):
                 yield row + v * k.lanes, total, None

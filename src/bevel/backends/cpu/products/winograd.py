@@ -125,7 +125,7 @@ def convolve(
     x, lanes = with_unit_axis(s, x, 1), s.target.lanes
     (columns, channels), points = weights.shape[:2], method[0].points * method[1].points
     depth = channels + -channels % RUN
-    panels = Panels.of(s.target, columns, RUN)
+    panels = Panels.of(s.target, columns, RUN).folded(s.target, min(depth, _DEPTH_BLOCK), columns)
     axes = [
         Axis(x.shape[2 + i], x.strides[2 + i], frame.pads_before[i], d, n, _tile_count(n, t, d))
         for i, (n, t, d) in enumerate(
@@ -194,8 +194,7 @@ def _winograd(
     k.flush_subnormals()
     for item in k.items():
         down, across = k.unravel(item, [0, blocks.across])
-        first = blocks.tiles * down // blocks.down
-        tiles = blocks.tiles * (down + 1) // blocks.down - first
+        first, tiles = k.share(blocks.tiles, blocks.down, down)
         for tile, corner in _corners(k, first, tiles, axes, method):
             starts[tile] = tile * room.pitch
             for i, number in enumerate(corner):
@@ -205,9 +204,9 @@ def _winograd(
             k.call(_forward, target, source, spots, blocks.channels, room.zeros, method=method)
         begin = count * across // blocks.across * panels.width
         end = at_most(count * (across + 1) // blocks.across * panels.width, blocks.columns)
-        for column, columns, width in panels.across(k, begin, end):
+        for column, columns in panels.across(k, begin, end):
             for point in k.range(points):
-                panel = filters + (column * points + point * width) * depth
+                panel = filters + (column * points + point * panels.pitch(k, columns)) * depth
                 panels.multiply_in_parts(
                     k,
                     Plane(room.products + point * panels.width, k.constant(pitch)),
