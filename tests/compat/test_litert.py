@@ -50,7 +50,9 @@ def test_details_are_litert_s_before_and_after_a_resize():
 
 
 def test_an_input_can_be_filled_in_place_and_outputs_are_copies():
-    interpreter = litert.Interpreter(model_content=to_bytes(one_operator("NEG", [floats(2)], floats(2))))
+    interpreter = litert.Interpreter(
+        model_content=to_bytes(one_operator("NEG", [floats(2)], floats(2)))
+    )
     interpreter.allocate_tensors()
     first = run(interpreter, np.float32([1, 2]))
     interpreter.tensor(0)()[:] = [3, 4]

@@ -27,6 +27,7 @@ def assembly(target, body, dtype):
         ("avx512", {"avx512vnni"}, 127, U8, r"vpdpbusd\s+\(%rdx\), %zmm"),
         ("avx2", {"avxvnni"}, 127, U8, r"\{vex\}\s+vpdpbusd\s+\(%rdx\), %ymm"),
         ("avx512", {"avx512vnni"}, 255, I16, "vpdpwssd|vpmaddwd"),
+        ("avx2", {"avxvnni"}, 255, I16, "vpdpwssd|vpmaddwd"),
         ("neon", {"dotprod"}, 127, I8, "sdot"),
         ("neon", set(), 127, I16, "smull|smlal"),
         ("avx2", set(), 64, U8, r"vpmaddubsw\s+\(%rdx\)"),

@@ -1,10 +1,13 @@
 """Lowering whole models: control flow, state, resizing, refusals and real files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import bevel
 from bevel import BevelError, Graph
+from bevel.passes.tflite.builder import LOWERINGS
 from tests.support import assert_close
 from tests.support.tflite import (
     Spec,
@@ -111,13 +114,20 @@ def test_a_dynamic_range_layer_quantizes_each_row_as_litert_does(scale):
     assert_close(run(data, feeds), run_litert(data, feeds), tolerance=1e-5)
 
 
-def test_a_convolution_with_int8_weights_and_float_inputs_runs_in_floats():
-    stored = weights(5, 1, 1, 8, dtype=np.int8, scale=np.linspace(0.1, 0.2, 5), axis=0)
-    inputs, options = [floats(1, 2, 3, 8), stored], {"stride_h": 1, "stride_w": 1}
-    data = to_bytes(one_operator("CONV_2D", inputs, floats(1, 2, 3, 5), **options))
-    feeds = random_feeds(data)
-    expected = feeds["x0"] @ (stored.data[:, 0, 0].T * np.float32(stored.scale))
-    assert_close(*run(data, feeds).values(), expected)
+def test_a_dynamic_range_convolution_quantizes_each_image_as_litert_does():
+    stored = weights(5, 3, 3, 8, dtype=np.int8, scale=np.linspace(0.1, 0.2, 5), axis=0)
+    inputs, options = [floats(None, 4, 5, 8), stored, weights(5)], {"stride_h": 2, "stride_w": 1}
+    data = to_bytes(one_operator("CONV_2D", inputs, floats(None, 2, 5, 5), **options))
+    feeds = {"x0": random_array((2, 4, 5, 8), np.float32) + np.float32([0, 2]).reshape(2, 1, 1, 1)}
+    assert_close(run(data, feeds), run_litert(data, feeds), tolerance=1e-5)
+
+
+def test_int8_weights_behind_a_dequantize_run_in_floats():
+    graph, stored = Graph("main", {}), weights(5, 8, dtype=np.int8, scale=0.1)
+    (w,) = add_operator(graph, "DEQUANTIZE", [stored], [floats(5, 8)])
+    graph.set_outputs(add_operator(graph, "FULLY_CONNECTED", [floats(3, 8), w], [floats(3, 5)]))
+    feeds = random_feeds(data := to_bytes(graph))
+    assert_close(run(data, feeds), run_litert(data, feeds), tolerance=1e-5)
 
 
 def int8_network():
@@ -203,3 +213,8 @@ def test_a_split_that_is_uneven_or_rescales_is_refused(length, scale, complaint)
     inputs = [np.int32(0), Spec((length,), np.int8, 0.1)]
     with pytest.raises(BevelError, match=complaint):
         bevel.Session(to_bytes(one_operator("SPLIT", inputs, pieces, num_splits=2)))
+
+
+def test_the_manual_lists_every_operator_that_runs():
+    page = (Path(__file__).parents[3] / "docs/formats.md").read_text()
+    assert [op for op in LOWERINGS if f"`{op.rpartition('.')[2]}`" not in page] == []

@@ -268,7 +268,7 @@ def test_a_quantized_operator_is_within_one_step_of_litert(op, inputs, outputs, 
 
 
 def test_an_integer_average_rounds_halves_as_litert_does():
-    x = Spec((1, 8, 9, 16), np.int8, 0.1, 5)
+    x = Spec((2, 8, 9, 16), np.int8, 0.1, 5)
     graph = one_operator("AVERAGE_POOL_2D", [x], any_size(4, np.int8, 0.1, 5), **pool(3, 1))
     data = to_bytes(graph)
     feeds = random_feeds(data)

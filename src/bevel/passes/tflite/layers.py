@@ -6,8 +6,8 @@ import numpy as np
 
 from bevel.errors import BevelError
 from bevel.graph import Node, Quantization, Value
-from bevel.ops.quantized import MOST_BYTE_PRODUCTS
 from bevel.passes.tflite.builder import Builder, lowers
+from bevel.passes.tflite.dynamic_range import dynamic_product, is_dynamic_range
 from bevel.passes.tflite.movement import checked_reshape
 
 _REDUCTIONS = {
@@ -68,29 +68,9 @@ def batch_matmul(
 
 
 def _product(b: Builder, x: Value, y: Value) -> Value:
-    """Floats times int8 weights are LiteRT's dynamic range: each row is quantized as it comes."""
-    quantization, weights = b.quantizations.get(y), y.data
-    if not (
-        quantization
-        and weights is not None
-        and x.dtype == np.float32
-        and y.dtype == np.int8
-        and x.rank >= y.rank == 2
-        and 0 < len(weights) <= MOST_BYTE_PRODUCTS
-        and quantization.axis != 0
-        and not any(quantization.zero_points)
-    ):
-        return b.add("MatMul", b.real(x), b.real(y))
-    zero, one, top = np.float32(0), np.float32(1), np.float32(255)
-    low = b.add("Min", b.add("ReduceMin", x, [-1]), zero)
-    width = b.add("Sub", b.add("Max", b.add("ReduceMax", x, [-1]), zero), low)
-    scale = b.add("Where", b.add("Equal", width, zero), one, b.add("Div", width, top))
-    zero_point = b.add("Round", b.add("Div", b.add("Neg", low), scale))
-    steps = b.add("Add", b.add("Round", b.add("Div", x, scale)), zero_point)
-    sums = b.add("MatMulInteger", b.cast(b.add("Clip", steps, zero, top), np.uint8), y)
-    excess = b.add("Mul", b.cast(zero_point, np.int32), weights.sum(axis=0, dtype=np.int32))
-    scales = b.add("Mul", scale, np.array(quantization.scales, np.float32))
-    return b.add("Mul", b.cast(b.add("Sub", sums, excess), np.float32), scales)
+    if x.rank >= y.rank == 2 and is_dynamic_range(b, x, y, 1):
+        return dynamic_product(b, x, [-1], y, 1, lambda rows: b.add("MatMulInteger", rows, y))
+    return b.add("MatMul", b.real(x), b.real(y))
 
 
 @lowers(*_REDUCTIONS, on_reals=True)

@@ -9,6 +9,7 @@ from bevel.errors import BevelError
 from bevel.graph import Array, Node, Quantization, Value
 from bevel.limits import FOLDED_BYTES
 from bevel.passes.tflite.builder import Builder, lowers
+from bevel.passes.tflite.dynamic_range import dynamic_product, is_dynamic_range
 from bevel.passes.tflite.layers import real_bias
 
 # LiteRT averages the stored integers and rounds halves away from zero. Dividing by this does the
@@ -68,9 +69,31 @@ def convolution(
     _, depth, *kernel = (b.usual_shape(weights)[axis] for axis in order)
     channels = x.shape[-1] if isinstance(x.shape[-1], int) else b.usual_shape(x)[-1]
     bias = real_bias(b, bias, x, weights)
-    operands = b.real(channels_first(b, x)), b.real(b.transposed(weights, order))
-    y = b.add("Conv", *operands, bias, group=max(channels // depth, 1), **_window(node, x, kernel))
+    window, group = _window(node, x, kernel), max(channels // depth, 1)
+    planes, filters = channels_first(b, x), b.transposed(weights, order)
+    if group == 1 and "auto_pad" not in window and is_dynamic_range(b, x, filters, 0):
+        y = _dynamic_convolution(b, planes, filters, bias, **window)
+    else:
+        y = b.add("Conv", b.real(planes), b.real(filters), bias, group=group, **window)
     return channels_last(b, b.result(y), x.rank)
+
+
+def _dynamic_convolution(
+    b: Builder,
+    x: Value,
+    filters: Value,
+    bias: Value | None,
+    pads: Sequence[int] = (),
+    **window: Any,
+) -> Value:
+    """Pads first, since each image has a zero point of its own."""
+    count = x.rank - 2
+    if any(pads):
+        x = b.add("Pad", x, [0, 0, *pads[:count], 0, 0, *pads[count:]])
+    y = dynamic_product(
+        b, x, range(1, count + 2), filters, 0, lambda q: b.add("ConvInteger", q, filters, **window)
+    )
+    return y if bias is None else b.add("Add", y, b.add("Reshape", bias, [-1, *[1] * count]))
 
 
 @lowers("TRANSPOSE_CONV")

@@ -44,8 +44,9 @@ class Results(NamedTuple):
 
         def in_rows(value: Value) -> Tensor:
             x = s.tensor(value).broadcast_to(node.output.shape).permute(order)
-            x = reshaped(s, x, (product(image), channels))
-            return x if x.is_unit(1) or x.strides[1] == 0 else laid_out(s, x)
+            width = 1 if x.strides[-1] == 0 else channels
+            x = reshaped(s, x.slice(-1, 0, width), (product(image), width))
+            return (x if x.is_unit(1) else laid_out(s, x)).broadcast_to((product(image), channels))
 
         operands = tuple(None if v is node.output else in_rows(v) for v in present(epilogue.inputs))
         formula, bias = _without_bias(epilogue.attributes["formula"], operands)
