@@ -3,12 +3,15 @@
 import gc
 import multiprocessing
 import os
+import resource
 import signal
+import sys
 import threading
 import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,6 +155,20 @@ def test_a_dropped_session_keeps_nothing_alive():
     del session, graph, weight
     gc.collect()
     assert [remain() for remain in remains] == [None] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on addresses")
+def test_memory_that_the_system_refuses_is_an_error_and_the_session_goes_on():
+    session = bevel.Session(onnx_bytes(OUTER_PRODUCT), threads=1)
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + (1 << 30), before[1]))
+    try:
+        with pytest.raises(bevel.BevelError, match="not enough memory"):
+            session.run(outer_feeds(30_000, 30_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    assert session.run(outer_feeds(1, 1))["y"] == 1
 
 
 def test_an_arena_is_given_back_on_request_or_once_it_has_long_been_too_large():

@@ -307,6 +307,15 @@ def test_a_result_past_the_limit_is_refused_before_any_of_it_is_made(size):
     assert session.run({"x": 1, "shape": [1, 2]})["y"].tolist() == [[1, 1]]
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_tensor_past_the_limit_is_refused_though_the_result_is_small(backend):
+    model = onnx_bytes("""g (float[N, 1] x) => (float[1, 1] y) {
+        row = Transpose(x)  all = Add(x, row)  soft = Softmax(all)  y = ReduceMax(soft)
+    }""")
+    with pytest.raises(BevelError, match="set BEVEL_MAX_ARENA_BYTES"):
+        bevel.Session(model, backends=[backend]).run({"x": np.zeros((1 << 18, 1), np.float32)})
+
+
 def test_the_limit_on_the_arena_can_be_changed(monkeypatch):
     session, feeds = bevel.Session(demo_model()), {"x": random_floats(1, 100, 64)}
     monkeypatch.setenv("BEVEL_MAX_ARENA_BYTES", "50000")

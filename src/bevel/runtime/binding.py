@@ -13,7 +13,7 @@ import numpy as np
 from bevel import limits
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
-from bevel.graph import Array
+from bevel.graph import Array, DType
 from bevel.runtime.arena import Arena
 from bevel.runtime.shortcut import Shortcut
 from bevel.runtime.variant import Copy, Variant
@@ -37,8 +37,7 @@ class Binding:
             (shape, dtype) for shape, (_, dtype) in zip(shapes, variant.fresh, strict=False)
         ]
         most_bytes = limits.ARENA_BYTES.value
-        for (shape, dtype), (name, _) in zip(self.fresh, variant.fresh, strict=True):
-            _check_size(name, shape, dtype.itemsize, most_bytes)
+        _check_sizes([name for name, _ in variant.fresh], self.fresh, most_bytes)
         self._resident_shapes = shapes[len(self.fresh) :]
         self.placed = [layout.place(layout.byte_sizes(sizes) or ()) for layout in variant.layouts]
         self.arena_bytes = sum(total for _, total in self.placed)
@@ -101,10 +100,15 @@ def _call(function: Callable[[Any, Array], None], pair: tuple[Any, ...]) -> None
     function(*pair)
 
 
-def _check_size(name: str, shape: tuple[int, ...], itemsize: int, most_bytes: int) -> None:
-    if min(shape, default=0) < 0:
-        raise BevelError(f"{quoted(name)} would have the shape {shape}")
-    # NumPy refuses an empty array too, if its other dims overflow.
-    size = math.prod(shape) * itemsize or math.prod(filter(None, shape)) * itemsize >> 24
-    if size > most_bytes:
-        limits.ARENA_BYTES.check(size, f"the size of {quoted(name)} {shape} in bytes")
+def _check_sizes(
+    names: Sequence[str], types: Sequence[tuple[tuple[int, ...], DType]], most_bytes: int
+) -> None:
+    total = 0
+    for name, (shape, dtype) in zip(names, types, strict=True):
+        if min(shape, default=0) < 0:
+            raise BevelError(f"{quoted(name)} would have the shape {shape}")
+        # NumPy refuses an empty array too, if its other dims overflow.
+        total += (math.prod(shape) or math.prod(filter(None, shape)) >> 24) * dtype.itemsize
+        if total > most_bytes:
+            what = f"with {quoted(name)} {shape}, the size of the results in bytes"
+            limits.ARENA_BYTES.check(total, what)

@@ -129,7 +129,7 @@ class Executor:
     def learn(
         self, binding: Binding, inputs: Sequence[str], arrays: Sequence[Any], outputs: Sequence[str]
     ) -> None:
-        """After a run of the model's own outputs: makes a shortcut for shapes that have recurred."""
+        """After a run for the model's own outputs: makes a shortcut for shapes that recur."""
         is_repeated, binding.has_run = binding.has_run, True
         if is_repeated and binding.variant.is_whole and self.arena_bytes < _LARGE_ARENA_BYTES:
             binding.shortcut = binding.shortcut or make_shortcut(binding, inputs, arrays, outputs)

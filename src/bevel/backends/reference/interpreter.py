@@ -9,9 +9,11 @@ import numpy as np
 
 from bevel.backends.known import KnownValues
 from bevel.backends.protocol import Compiled, KernelInfo, Launch
+from bevel.dims import Evaluator as DimEvaluator
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, Graph, Node, Value, present
+from bevel.limits import ARENA_BYTES
 from bevel.ops.cost import flops
 from bevel.ops.evaluate import Evaluator, evaluator
 
@@ -24,9 +26,13 @@ class Interpreted(Compiled):
         self._known = KnownValues(self._shape_values)
         self._nodes = [node for node in graph if node not in fusions]
         self.kernels = [KernelInfo(node.op, node.origins, flops(node)) for node in self._nodes]
+        made = [v for node in self._nodes for v in present(node.outputs) if v.type.is_complete]
+        self._byte_sizes = DimEvaluator({value.size * value.dtype.itemsize for value in made})
         self.weight_bytes = sum(value.contents.nbytes for value in graph.constants)
 
     def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
+        largest = max(self._byte_sizes(sizes), default=0)
+        ARENA_BYTES.check(largest, "the size in bytes of a tensor on the reference backend")
         return partial(self._launch, list(zip(self._shape_values, self._known(sizes), strict=True)))
 
     def run(self, inputs: Sequence[Any], known: Iterable[tuple[Value, Array]] = ()) -> list[Any]:
