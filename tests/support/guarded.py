@@ -7,6 +7,8 @@
 Every input, output and arena buffer gets pages of its own. A partition runs twice: with each of
 them starting just after a forbidden page, and ending just before one. A stray access is then a
 segmentation fault, and a read of what was never written shows as NaN or -1.
+
+What runs on the emulated NEON target is also compiled for the real one.
 """
 
 import ctypes
@@ -19,12 +21,14 @@ import bevel
 from bevel.backends.cpu.backend import CpuBackend
 from bevel.backends.protocol import Compiled, Options
 from bevel.dims import substitute
-from bevel.jit.target import runnable_targets
+from bevel.jit import target as targets
 
 SIZES = (0, 1, 17, 33)
-TARGETS = runnable_targets()
+TARGETS = targets.runnable_targets()
+AARCH64 = targets.TARGETS["neon"]
 each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
+_ELF_AARCH64 = 183
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -76,7 +80,11 @@ class _GuardedProgram(Compiled):
 class GuardedBackend(CpuBackend):
     def compile(self, partition):
         input_count = len(partition.inputs)
-        return _GuardedProgram(super().compile(partition), input_count)
+        program = super().compile(partition)
+        if self.target.name == "neon-emulated":
+            foreign = CpuBackend(self.options, AARCH64).compile(partition)
+            assert all(code.image[18] == _ELF_AARCH64 for code in (foreign.runner, *foreign.codes))
+        return _GuardedProgram(program, input_count)
 
 
 def guarded_session(model, target=None, threads=1, precision="float32"):

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 FUNCTION_NODES = Limit("BEVEL_MAX_FUNCTION_NODES", 1_000_000)
 
 # These have bodies, but also kernels; or their bodies are of no use to a backend.
-_KEPT_WHOLE = frozenset(
-    {*ELEMENTWISE, "Range", "DynamicQuantizeLinear", "Bernoulli", "SequenceMap"}
-)
+KEPT_WHOLE = frozenset({*ELEMENTWISE, "Range", "DynamicQuantizeLinear", "Bernoulli", "SequenceMap"})
 
 
 def inline_function(patch: Patch) -> Replacement:
@@ -75,7 +73,7 @@ def _inlined_size(
 
 
 def _standard_function(node: Node) -> FunctionProto | None:
-    if node.op in _KEPT_WHOLE or node.op in LOWERINGS or node.domain == "bevel":
+    if node.op in KEPT_WHOLE or node.op in LOWERINGS or node.domain == "bevel":
         return None
     schema: Any = protos.schema(node.op_type, node.domain, node.version)
     versions = schema.all_function_opset_versions if schema else []

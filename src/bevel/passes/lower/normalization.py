@@ -1,14 +1,13 @@
-"""Every normalization as LayerNormalization or RMSNormalization of the last axis, or as plain
-arithmetic."""
+"""Normalizations, as LayerNormalization or RMSNormalization of the last axis, or as arithmetic."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.dims import Expr, Facts, equal, product
+from bevel.dims import Dim, Expr, Facts, equal, exact_quotient, product
 from bevel.graph import Node, Value, present
 from bevel.passes.lower.registry import lowering
-from bevel.passes.rewrite import Patch, Replacement
+from bevel.passes.rewrite import RESHAPES, Patch, Replacement, source
 
 
 def normalize(patch: Patch, op: str, x: Value, axes: Sequence[int], epsilon: float) -> Value:
@@ -109,12 +108,52 @@ def batch_normalization(
     return [_scaled(patch, x, factor, shift), *running]
 
 
+def _by_groups(
+    patch: Patch, x: Value, groups: Dim, scale: Value, bias: Value, epsilon: float
+) -> Value:
+    """`scale` and `bias` are for each channel or each group.
+
+    No reshape joins channels to pixels, so an image that lies channels-last is never copied.
+    """
+    batch, channels, *space = map(patch.graph.facts.resolve, x.shape)
+    size, ones = 1 if channels == groups else channels // groups, [1] * len(space)
+
+    def per_channel(v: Value, rows: Dim) -> Value:
+        if size != 1 and patch.graph.facts.resolve(v.shape[min(v.rank - 1, 1)]) != channels:
+            v = patch.add("Expand", patch.reshape(v, (rows, groups, 1)), (rows, groups, size))
+        return patch.reshape(v, (rows, channels, *ones))
+
+    def average(v: Value) -> Value:
+        v = patch.add("ReduceMean", v, list(range(2, x.rank))) if space else v
+        if size != 1:
+            v = patch.add("ReduceMean", patch.reshape(v, (batch, groups, size)), [2])
+        return per_channel(v, batch)
+
+    mean = average(x)
+    # Spelled apart from the one below, so that each joins its reader and neither is stored.
+    deviation = patch.add("Sub", mean, x)
+    variance = patch.add("Add", average(patch.add("Mul", deviation, deviation)), epsilon)
+    factor = patch.add("Div", per_channel(scale, 1), patch.add("Sqrt", variance))
+    scaled = patch.add("Mul", patch.add("Sub", x, mean), factor)
+    return patch.add("Add", scaled, per_channel(bias, 1))
+
+
 @lowering("InstanceNormalization")
 def instance_normalization(
-    patch: Patch, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+    patch: Patch, x: Value, scale: Value, bias: Value, *, facts: Facts, epsilon: float = 1e-5
 ) -> Value:
-    normal = normalize(patch, "LayerNormalization", x, range(2, x.rank), epsilon)
-    return _scaled(patch, normal, scale, bias)
+    """PyTorch writes a group normalization as this, with each group reshaped into one channel."""
+    batch, groups = map(facts.resolve, x.shape[:2])
+    image = source(x, RESHAPES)
+    if (
+        image is None
+        or image.rank < 3
+        or facts.resolve(image.shape[0]) != batch
+        or groups == 0
+        or exact_quotient(facts.resolve(image.shape[1]), groups) is None
+    ):
+        image = x
+    return patch.reshape(_by_groups(patch, image, groups, scale, bias, epsilon), x.shape)
 
 
 @lowering("GroupNormalization")
@@ -124,20 +163,15 @@ def group_normalization(
     scale: Value,
     bias: Value,
     *,
-    node: Node,
     facts: Facts,
     num_groups: int,
     epsilon: float = 1e-5,
 ) -> Value:
-    batch, channels, *space = x.shape
+    channels = x.shape[1]
     facts.require(
         equal(channels % num_groups, 0), "{} channels are not {} groups", channels, num_groups
     )
-    groups = patch.reshape(x, (batch, num_groups, channels // num_groups * product(space)))
-    normal = normalize(patch, "LayerNormalization", groups, [2], epsilon)
-    if node.version < 21:  # Scale and bias were for each group then.
-        return patch.reshape(_scaled(patch, normal, scale, bias), x.shape)
-    return _scaled(patch, patch.reshape(normal, x.shape), scale, bias)
+    return _by_groups(patch, x, num_groups, scale, bias, epsilon)
 
 
 @lowering("MeanVarianceNormalization")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.backends.cpu.kernels.support import LAYOUTS, by_onnxruntime, run, sample
+from tests.backends.cpu.kernels.support import by_onnxruntime, run, sample
 from tests.support import assert_close
 from tests.support.guarded import SIZES, each_target
 
@@ -19,7 +19,7 @@ def test_pools(target, op):
 
 
 WINDOWS = [
-    ((9,), "kernel_shape=[2], strides=[2], ceil_mode=1"),
+    ((31,), "kernel_shape=[12], strides=[2], ceil_mode=1"),
     ((8, 9), "kernel_shape=[3, 2], strides=[3, 2], pads=[1, 1, 1, 0], ceil_mode=1"),
     ((8, 9), "kernel_shape=[2, 3], dilations=[3, 2], pads=[1, 2, 1, 1]"),
     ((8, 9), 'kernel_shape=[3, 4], strides=[2, 2], auto_pad="SAME_LOWER"'),
@@ -27,21 +27,24 @@ WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("layout", "channels"), [("row-major", 1), ("channels-last", 2), ("row-major", 5)]
+)
 @pytest.mark.parametrize(("image", "window"), WINDOWS)
 @pytest.mark.parametrize(
     ("call", "outputs"),
     [
         ("AveragePool<count_include_pad=0", "y"),
         ("AveragePool<count_include_pad=1", "y"),
+        ("MaxPool<storage_order=0", "y"),
         ("MaxPool<storage_order=0", "y, i"),
         ("MaxPool<storage_order=1", "y, i"),
     ],
 )
-def test_windows(layout, image, window, call, outputs):
-    body, x = f"{outputs} = {call}, {window}>(x)", sample((2, 3, *image))
+def test_windows(layout, channels, image, window, call, outputs):
+    body, x = f"{outputs} = {call}, {window}>(x)", sample((2, channels, *image))
     expected = by_onnxruntime(body, outputs=outputs, x=x)
-    assert_close(run(None, body, outputs=outputs, layout=layout, x=x), expected, 1e-6)
+    assert_close(run(None, body, outputs=outputs, layout=layout, fixed=True, x=x), expected, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

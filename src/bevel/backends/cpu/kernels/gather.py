@@ -24,10 +24,13 @@ _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
 
 
 class Lookup(NamedTuple):
-    """`indices`, which broadcast to the result, choose along an axis of `size` and `stride`."""
+    """`indices`, which broadcast to the result, choose along an axis of `size` and `stride`.
+
+    Without a `size` they are a table of our own making, and are used unchecked.
+    """
 
     indices: Tensor
-    size: Dim
+    size: "Dim | None"
     stride: Dim
 
 
@@ -39,18 +42,15 @@ class Indexed(NamedTuple):
 
     @staticmethod
     def along(x: Tensor, tables: dict[int, Tensor]) -> "Indexed":
-        """Each of some axes is read through a vector of indices."""
+        """Each of some axes is read through a table of indices that are known to be in range."""
         shape = [tables[a].size if a in tables else size for a, size in enumerate(x.shape)]
         base = x.view(shape, (0 if a in tables else stride for a, stride in enumerate(x.strides)))
         return Indexed(
             base,
-            [
-                Lookup(_leading(t, x.rank - 1 - a), x.shape[a], x.strides[a])
-                for a, t in tables.items()
-            ],
+            [Lookup(_leading(t, x.rank - 1 - a), None, x.strides[a]) for a, t in tables.items()],
         )
 
-    def walk(self, other: Tensor, order: Sequence[int]) -> tuple[Walk, list[tuple[Dim, Dim]]]:
+    def walk(self, other: Tensor, order: Sequence[int]) -> tuple[Walk, list[Any]]:
         indices = [lookup.indices.broadcast_to(other.shape) for lookup in self.lookups]
         return Walk.over([other, self.base, *indices], order), [(n, s) for _, n, s in self.lookups]
 
@@ -85,8 +85,10 @@ def _offset(k: Command, lookups: Iterable[tuple[Plane, Any]], row: Vec, column: 
     total = k.constant(0)
     for plane, (size, stride) in lookups:
         index = plane.at(row, column).first[0].to(I64)
-        k.check((index >= -size) & (index < size), index)
-        total += select(index < 0, index + size, index) * stride
+        if size is not None:
+            k.check((index >= -size) & (index < size), index)
+            index = select(index < 0, index + size, index)
+        total += index * stride
     return total
 
 

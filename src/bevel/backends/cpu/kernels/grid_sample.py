@@ -58,7 +58,7 @@ class _Sampler(NamedTuple):
         return found
 
     def _reflected(self, index: Vec, size: Vec) -> Vec:
-        """The mirrors stand on the outermost pixels' centres if aligned, and else on their edges."""
+        """The mirrors are at the outermost pixels' centres if aligned, and else at their edges."""
         period = at_least(2 * (size - self.aligned), 1)
         phase = (index % period + period) % period
         return at_most(phase, period - phase - (not self.aligned))

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.narrow_pools import is_narrow, narrow_maxima, narrow_means
 from bevel.backends.cpu.kernels.reductions import neutral, strips
 from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, channels_last, dense_strides
 from bevel.dims import ceil_div, minimum, product
-from bevel.graph import Node
+from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
@@ -113,6 +114,8 @@ def _has_disputed_count(node: Node) -> str | None:
 
 @emitter("AveragePool", dtypes=FLOATS, check=_has_disputed_count)
 def average_pool(s: Schedule, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
+    if is_narrow(s, x, node):
+        return narrow_means(s, x, node, bool(count_include_pad))
     out = s.result(node.output, channels_last(x.rank))
     _launch(s, _pool, x, node, _Images.of(out), mean=True, with_pads=bool(count_include_pad))
     return out
@@ -120,9 +123,12 @@ def average_pool(s: Schedule, x: Tensor, *, node: Node, count_include_pad: int =
 
 @emitter("MaxPool", dtypes=NUMBERS)
 def max_pool(s: Schedule, x: Tensor, *, node: Node, storage_order: int = 0) -> list[Tensor]:
+    wants_places = bool(present(node.outputs[1:]))
+    if is_narrow(s, x, node) and not wants_places:
+        return [narrow_maxima(s, x, node)]
     x, out = with_unit_axis(s, x, 1), s.result(node.output, channels_last(x.rank))
     _launch(s, _pool, x, node, _Images.of(out), mean=False, with_pads=False)
-    if len(node.outputs) < 2 or node.outputs[1] is None:
+    if not wants_places:
         return [out]
     places = s.allocate(I64, out.shape, channels_last(x.rank))
     numbering = dense_strides(x.shape, (0, 1, *range(x.rank - 1, 1, -1)) if storage_order else None)

@@ -98,6 +98,16 @@ def resize(
         for a, table in tables.items():
             options = {"mapping": mapping, "rounding": nearest_mode}
             s.launch(_nearest_sources, table, axes[a], items=shape[a], cost=20, **options)
+    inner = [a for a in x.order if shape[a] != 1][-1:]
+    if (
+        len(tables) > 1
+        and inner
+        and inner[0] in tables
+        and typical(x.size) < typical(node.output.size)
+    ):
+        # Single elements are picked while there are few. After that, whole rows are copied.
+        wider = Indexed.along(x, {inner[0]: tables.pop(inner[0])})
+        x = take(s, wider, s.allocate(x.dtype, wider.base.shape, x.order))
     return take(s, Indexed.along(x, tables), s.result(node.output, x.order))
 
 
