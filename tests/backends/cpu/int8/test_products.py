@@ -94,12 +94,15 @@ def test_convolutions_are_exact_on_every_target(target, shape, filters, options)
             (3, 8, 1, 1),
             {"strides": [2, 2], "dtypes": (U8, U8), "w_zero": [0, 9, 255]},
         ),
-        ((1, 2, 6, 6), (64, 2, 2, 1), {"pads": [1] * 4, "w_zero": -99, "free": (1,)}),
         ((2, 7, 30, 31), (70, 7, 3, 3), {"pads": [1] * 4, "free": (0, 2, 3), "threads": 3}),
     ],
 )
 def test_convolutions_of_any_geometry_are_exact(shape, filters, options):
     check_convolution(None, shape, filters, **options)
+
+
+def test_weights_with_a_zero_point_stay_bytes_with_vnni():
+    check_convolution(VNNI, (1, 2, 3, 2), (70, 2, 2, 1), w_zero=-99, free=(1,), pads=[1] * 4)
 
 
 @pytest.mark.parametrize("largest", [64, 65])
