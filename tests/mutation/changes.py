@@ -112,7 +112,7 @@ def _change_array(array, random):
             with np.errstate(all="ignore"):
                 return array.astype(random.choice(DTYPES))
         case 8 if array.ndim:
-            shape = (1 << random.choice([10, 30, 40]), *array.shape[1:])
+            shape = (1 << random.choice([10, 16, 40]), *array.shape[1:])
             return np.broadcast_to(np.zeros((), array.dtype), shape)
     return random.choice([array.tolist(), None, "text", [[1], [1, 2]], {}, 1 << 70])
 
