@@ -31,7 +31,7 @@ class OnnxRuntimeBackend:
     def __init__(self, options: Options) -> None:
         self.name = f"onnxruntime:{options.argument}" if options.argument else "onnxruntime"
         self._provider = Provider(options.argument, options.threads)
-        self._verdicts: dict[Hashable, str | None] = {}
+        self._taken: set[Hashable] = set()
 
     def declines(self, node: Node) -> str | None:
         """Asks the provider itself, by opening a model of this one node."""
@@ -42,9 +42,13 @@ class OnnxRuntimeBackend:
             if dtype is not None and dtype.type.__module__ != "numpy":
                 return f"it cannot exchange arrays of {dtype}"
         kind = _kind(node)
-        if kind not in self._verdicts:
-            self._verdicts[kind] = self._try(node)
-        return self._verdicts[kind]
+        if node.subgraphs or kind not in self._taken:
+            try:
+                self._open_alone(node)
+            except BevelError as error:
+                return str(error)
+            self._taken.add(kind)
+        return None
 
     def output_types(self, node: Node) -> list[TensorType] | None:
         """ONNX Runtime's own inference, so that its operators can join a partition.
@@ -76,13 +80,6 @@ class OnnxRuntimeBackend:
     def interpret(self, partition: Graph) -> Interpret:
         return _Sessions(self._provider, partition).run
 
-    def _try(self, node: Node) -> str | None:
-        try:
-            self._open_alone(node)
-        except BevelError as error:
-            return str(error)
-        return None
-
     def _open_alone(self, node: Node) -> Any:
         inputs = [
             value
@@ -97,9 +94,7 @@ class OnnxRuntimeBackend:
 
 
 def _kind(node: Node) -> Hashable:
-    """Equal for nodes that a provider takes or refuses alike."""
-    if node.subgraphs:
-        return node
+    """Equal for nodes that need the same kernel of a provider."""
     types = tuple(
         value and (value.type.dtype, value.type.container, len(value.type.shape or ()))
         for value in (*node.inputs, None, *node.outputs)
