@@ -106,8 +106,6 @@ def _read(content: bytes | Path, name: str) -> Model:
 
     proto = parse(data, form)
     del data  # The reader copies the weights once more, and three copies need not be alive.
-    if path is None:
-        return read_model(proto)
     remote = HubFile.parse(name)
     fetch = remote and (lambda location: remote.beside(location).download())
-    return read_model(proto, ExternalData(path.parent, Path(os.path.realpath(path)).parent, fetch))
+    return read_model(proto, ExternalData(path, fetch))

@@ -1,11 +1,18 @@
 """Files on the Hugging Face Hub, named hf://org/repo/file or hf://org/repo@revision/file."""
 
+import os
 import posixpath
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from bevel.errors import BevelError, printable, quoted
+
+
+def shared_blobs_above(folder: Path) -> list[Path]:
+    """If `folder` is in the Hub's cache, the store where that keeps files for all repositories."""
+    stores = (parent / "blobs" for parent in folder.resolve().parents)
+    return [store for store in stores if os.path.exists(store / ".huggingface-shared-blobs")]
 
 
 class HubFile(NamedTuple):

@@ -38,11 +38,17 @@ def test_a_model_too_large_for_protobuf_is_saved_with_external_data(tmp_path, mo
     assert_close(run_onnxruntime(path, {"x": X})["y"], X @ W)
 
 
-def test_the_links_of_the_hub_cache_work(tmp_path):
-    snapshot = tmp_path / "snapshots" / "abc" / "onnx"
+@pytest.mark.parametrize("shared", [[], ["111"], ["222"], ["111", "222"]])
+def test_the_links_of_the_hub_cache_work(shared, tmp_path):
+    snapshot, blobs = tmp_path / "repo/snapshots/abc/onnx", tmp_path / "repo/blobs"
     snapshot.mkdir(parents=True)
-    write(tmp_path / "blobs").rename(tmp_path / "blobs" / "111")
-    (tmp_path / "blobs" / "222").write_bytes(W.tobytes())
+    write(blobs).rename(blobs / "111")
+    (blobs / "222").write_bytes(W.tobytes())
+    for name in shared:
+        (tmp_path / "blobs" / name[:2]).mkdir(parents=True)
+        (tmp_path / "blobs/.huggingface-shared-blobs").touch()
+        (blobs / name).rename(tmp_path / "blobs" / name[:2] / name)
+        (blobs / name).symlink_to(f"../../blobs/{name[:2]}/{name}")
     (snapshot / "m.onnx").symlink_to("../../../blobs/111")
     (snapshot / "w.bin").symlink_to("../../../blobs/222")
     np.testing.assert_array_equal(bevel.load(snapshot / "m.onnx").graph.values["w"].data, W)

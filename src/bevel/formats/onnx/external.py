@@ -10,25 +10,17 @@ import numpy as np
 from onnx import TensorProto
 
 from bevel.errors import BevelError, quoted
+from bevel.formats.hub import shared_blobs_above
 from bevel.graph import Array, TensorType
 from bevel.graph.types import element_bits
 from bevel.ops.protos import array_from_proto, array_to_proto, checked_shape, dtype_from_code
 
 
 class ExternalData:
-    """Reads tensors from the files in `folder`.
+    """Reads tensors from the files beside `model`. `fetch` is asked for each of them first."""
 
-    `real_folder` is where the model's own file is, once links are followed. Links may lead there
-    too, as those of the Hugging Face cache do. `fetch` is asked for a file that is missing.
-    """
-
-    def __init__(
-        self,
-        folder: Path | None,
-        real_folder: Path | None = None,
-        fetch: Callable[[str], object] | None = None,
-    ) -> None:
-        self._folders = [f for f in (folder, real_folder) if f is not None]
+    def __init__(self, model: Path | None, fetch: Callable[[str], object] | None = None) -> None:
+        self._folders = [] if model is None else _folders_of(model)
         self._fetch = fetch
         self._contents: dict[str, mmap.mmap | bytes] = {}
         self.paths: list[Path] = []
@@ -93,11 +85,21 @@ class ExternalData:
         if path is None:
             raise BevelError(f"{what} is missing from {quoted(self._folders[0])}")
         real = Path(os.path.realpath(path))
-        if not any(real.is_relative_to(os.path.realpath(f)) for f in self._folders):
+        allowed = [*self._folders, *shared_blobs_above(self._folders[0])]
+        if not any(real.is_relative_to(os.path.realpath(folder)) for folder in allowed):
             raise BevelError(f"{what} is a link that leads outside the model's folder")
         if not real.is_file():
             raise BevelError(f"{what} is not a regular file")
         return path.absolute()
+
+
+def _folders_of(model: Path) -> list[Path]:
+    """Where the model is, and where its links lead, as those of the Hugging Face cache do."""
+    folders = [model.parent]
+    while model.is_symlink():
+        model = model.parent / os.readlink(model)
+        folders.append(model.parent)
+    return folders
 
 
 def _number(fields: dict[str, str], key: str, default: int) -> int:

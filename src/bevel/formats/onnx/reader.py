@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -30,24 +28,20 @@ _NODE_FIELDS = frozenset({"input", "output", "name", "op_type", "attribute", "ov
 _TENSOR_NOTES = ("name", "doc_string", "data_location")
 
 
-def read_model(
-    proto: ModelProto, folder: str | os.PathLike[str] | ExternalData | None = None
-) -> Model:
-    """`folder` is where external data is found."""
+def read_model(proto: ModelProto, external: ExternalData | None = None) -> Model:
     if not proto.HasField("graph"):
         raise BevelError("it holds no graph")
-    if not isinstance(folder, ExternalData):
-        folder = ExternalData(None if folder is None else Path(folder))
+    external = external or ExternalData(None)
     opsets = read_opsets(proto)
     newest = onnx.defs.onnx_opset_version()
     if opsets.get("", 0) > newest:
         raise BevelError(f"it uses opset {opsets['']}, and the newest that is known is {newest}")
     if min(opsets.values(), default=1) < 0:
         raise BevelError(f"it uses opset {min(opsets.values())}, which does not exist")
-    model = Model(_GraphReader(proto.graph, opsets, folder, proto.ir_version).read())
+    model = Model(_GraphReader(proto.graph, opsets, external, proto.ir_version).read())
     model.meta["onnx"] = other_fields(proto, _MODEL_FIELDS)
-    model.graph.meta["functions"] = read_functions(proto.functions, folder)
-    model.meta["external_files"] = tuple(folder.paths)
+    model.graph.meta["functions"] = read_functions(proto.functions, external)
+    model.meta["external_files"] = tuple(external.paths)
     return model
 
 
