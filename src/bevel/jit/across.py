@@ -18,7 +18,7 @@ def sum_lanes(x: Vec) -> Vec:
 
 
 def sum_neighbours(vectors: Sequence[Vec], count: int) -> list[Vec]:
-    """The sum of each `count` (a power of two) neighbouring lanes, in as few vectors as hold them."""
+    """Sums each `count` (a power of two) neighbouring lanes, into as few vectors as hold them."""
     if count == 1:
         return list(vectors)
     even, odd = (range(start, 2 * vectors[0].lanes, 2) for start in (0, 1))

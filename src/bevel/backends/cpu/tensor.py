@@ -94,7 +94,8 @@ class Tensor:
         """The axes from outermost to innermost in memory. Those with no say keep their places."""
         axes = range(self.rank)
         telling = [a for a in axes if self.shape[a] != 1 and self.strides[a] != 0]
-        ranked = iter(sorted(telling, key=lambda a: -abs(typical(self.strides[a], 1 << 16))))
+        sizes = {a: (self.strides[a] != 1, abs(typical(self.strides[a], 1 << 16))) for a in telling}
+        ranked = iter(sorted(telling, key=sizes.__getitem__, reverse=True))
         return tuple(next(ranked) if axis in telling else axis for axis in axes)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:

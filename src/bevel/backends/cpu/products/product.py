@@ -26,6 +26,7 @@ _LEFT_BLOCK = 64 * 1024
 _RESULT_BLOCK = 16 * 1024
 _SMALL_WEIGHTS = 32 * 1024
 _ITEMS_PER_THREAD = 4
+_ITEM_CYCLES = 40_000
 
 
 class Axes(NamedTuple):
@@ -113,19 +114,24 @@ def _blocks(
     most = min(max(_LEFT_BLOCK // max(fresh, 1), _FEWEST_ROWS), _MOST_ROWS)
     wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
     count = -(-typical(columns) // panels.width)
-    # Small weights stay in cache, so blocks span the result's rows and write memory in order.
-    if typical(runs * columns) * panels.run <= _SMALL_WEIGHTS and typical(rows) >= most:
+    height, depth = tile_height(s.target, panels.vectors[0]), typical(runs) * panels.run
+    # Small weights stay in cache, so blocks span the result's rows and write memory in order. A
+    # thread then also meets the same rows in the next layer.
+    if depth * typical(columns) <= _SMALL_WEIGHTS and typical(rows) >= 2 * height * s.threads:
         group = count
         most = min(max(_RESULT_BLOCK // max(typical(columns), 1) // 24 * 24, 24), most)
     else:
         group = max(_RESULT_BLOCK // (min(most, max(typical(rows), 1)) * panels.width), 1)
         group = min(group, max(count // wanted, 1))
-    across = ceil_div(columns, group * panels.width)
-    down = ceil_div(rows, most)
+    across, down = ceil_div(columns, group * panels.width), ceil_div(rows, most)
     if s.threads > 1:
-        height = tile_height(s.target, panels.vectors[0])
-        needed = ceil_div(wanted, maximum(product(outer) * across, 1))
-        down = maximum(down, minimum(needed, rows // (2 * height)))
+        others = maximum(product(outer) * across, 1)
+        row_cycles = group * panels.vectors[0] * (depth // 2 + 1)
+        worthwhile = rows // max(2 * height, _ITEM_CYCLES // max(row_cycles, 1))
+        down = maximum(down, minimum(ceil_div(wanted, others), worthwhile))
+        # The same number of items for each thread.
+        unit = ceil_div(s.threads, others) if typical(across) > 2 else s.threads
+        down = minimum(ceil_div(down, unit) * unit, ceil_div(rows, height))
     block_runs = panels.part(runs)
     return Blocks(outer, rows, columns, down, across, group * panels.width, runs, block_runs)
 
@@ -205,7 +211,7 @@ def _product(
 
 
 def _next_rows(left: Left, column: Vec, total: Vec, columns: Vec) -> Upcoming:
-    """Weights that stay in cache need no fetching, so each panel fetches a part of the next block."""
+    """Weights that stay in cache need no fetching, so each panel fetches part of the next rows."""
     last = left.starts[left.rows - 1]
     share = at_least(last - left.starts[0], 0) // total + 1
     first = left.first + last + left.offsets[left.runs - 1] + share * column
