@@ -110,8 +110,9 @@ def non_zero(patch: Patch, x: Value) -> Value | None:
     if x.rank == 1:
         return places
     sizes = [maximum(size, 1) for size in x.shape]
-    strides = patch.dims([[product(sizes[axis + 1 :])] for axis in range(x.rank)])
-    return patch.add("Mod", patch.add("Div", places, strides), patch.dims([[n] for n in sizes]))
+    strides = [product(sizes[axis + 1 :]) for axis in range(x.rank)]
+    steps, limits = (_along(patch, patch.dims(numbers), 2, 0) for numbers in (strides, sizes))
+    return patch.add("Mod", patch.add("Div", places, steps), limits)
 
 
 @lowering("Compress")

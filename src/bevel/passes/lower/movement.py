@@ -28,6 +28,7 @@ def depth_to_space(
 ) -> Value:
     batch, _, height, width = x.shape
     depth = node.output.shape[1]
+    split: tuple[Dim, ...]
     if mode == "DCR":
         split, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
     else:

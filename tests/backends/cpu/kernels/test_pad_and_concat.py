@@ -35,3 +35,11 @@ def test_concat(target, layout, dtype):
         x, z = sample((2, size, 17), dtype), sample((2, 33 - size, 17), dtype)
         actual = run(target, "y = Concat<axis=1>(x, z, x)", layout=layout, x=x, z=z)
         assert_close(actual, np.concatenate([x, z, x], 1), 0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_two_pads_of_a_value_that_was_computed_between_its_margins(layout):
+    pads = ints("p", [0, 0, 1, 0, 3, 2]) + ints("q", [0, 1, 0, 1, 0, 4])
+    body, x = pads + "n = Neg(x) y = Pad(n, p) z = Pad(n, q)", sample((2, 17, 33))
+    expected = [np.pad(-x, [(0, 0), (0, 3), (1, 2)]), np.pad(-x, [(0, 1), (1, 0), (0, 4)])]
+    assert_close(run(None, body, outputs="y, z", layout=layout, fixed=True, x=x), expected, 0)

@@ -99,7 +99,7 @@ def _launch(
     dilations = [None if dilation == 1 else dilation for dilation in frame.dilations]
     fields = (x.shape[2:], shape[2:], *frame[:2], dilations, *frame[3:])
     axes = tuple(_Axis(*axis) for axis in zip(*fields, strict=True))
-    pooling = _Pooling(_Images.of(with_unit_axis(s, x, 1)), *shape[:2], axes)
+    pooling = _Pooling(_Images.of(with_unit_axis(s, x, 1)), shape[0], shape[1], axes)
     vectors = minimum(shape[-1], _RUN) * ceil_div(shape[1], s.target.lanes)
     cost = vectors * (2 * product(frame.kernel) + 8)
     s.launch(kernel, pooling, *arguments, items=product(pooling.runs), cost=cost, **static)

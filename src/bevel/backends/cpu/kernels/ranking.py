@@ -1,6 +1,6 @@
 """ArgMax, ArgMin and TopK. Among equal elements, the first ranks highest unless told otherwise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.lines import Lines
@@ -32,7 +32,7 @@ def arg_extreme(
     """NaN is passed over."""
     axis %= x.rank
     count, out = x.shape[axis], s.allocate(I64, replaced(x.shape, axis, 1), x.order)
-    options = {"largest": node.op == "ArgMax", "last": bool(select_last_index)}
+    options: dict[str, Any] = {"largest": node.op == "ArgMax", "last": bool(select_last_index)}
     if x.is_unit(axis):
         lines = Lines.along(axis, x, out)
         s.launch(_arg_along, lines, count, items=lines.items, cost=count // 2 + 40, **options)

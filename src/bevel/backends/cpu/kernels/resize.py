@@ -39,12 +39,8 @@ class _Axis(NamedTuple):
 
     def source(self, position: Vec, mapping: str) -> Vec:
         """The coordinate in the input of a position in the result."""
-        x, size, count, scale = (
-            position.to(F32),
-            self.size.to(F32),
-            self.count.to(F32),
-            self.scale[0],
-        )
+        x, size, count = (Vec.to(n, F32) for n in (position, self.size, self.count))
+        scale: Vec = self.scale[0]
         centred = (x + 0.5) / scale
         match mapping:
             case "asymmetric":
@@ -96,7 +92,7 @@ def resize(
     with s.once_per_shape():
         tables = {a: s.allocate(I64, (shape[a],)) for a in axes}
         for a, table in tables.items():
-            options = {"mapping": mapping, "rounding": nearest_mode}
+            options: dict[str, Any] = {"mapping": mapping, "rounding": nearest_mode}
             s.launch(_nearest_sources, table, axes[a], items=shape[a], cost=20, **options)
     inner = [a for a in x.order if shape[a] != 1][-1:]
     if (

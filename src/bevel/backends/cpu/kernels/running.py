@@ -1,5 +1,7 @@
 """CumSum and CumProd."""
 
+from typing import Any
+
 from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.registry import NUMBERS, emitter
@@ -19,7 +21,7 @@ def running(
     count, result = x.shape[axis], s.allocate(x.dtype, x.shape, x.order)
     source, target = (t.slice(axis, count - 1, count, -1) if reverse else t for t in (x, result))
     line = (count, target.strides[axis], source.strides[axis])
-    options = {"multiplies": node.op == "CumProd", "exclusive": bool(exclusive)}
+    options: dict[str, Any] = {"multiplies": node.op == "CumProd", "exclusive": bool(exclusive)}
     if result.is_unit(axis):
         lines = Lines.along(axis, target, source)
         s.launch(_run_along, lines, *line, items=lines.items, cost=4 * count, **options)
