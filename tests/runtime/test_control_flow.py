@@ -88,6 +88,14 @@ def test_a_branch_that_is_not_taken_may_not_fit_the_feed(branching):
     assert run(X.copy(), True).shape == (6,)
 
 
+def test_a_branch_that_is_not_taken_may_be_wrong_in_a_later_segment(branching):
+    then = 'places = NonZero(x)  t = Cast<to = 1>(places)  ["flip"] p = Transpose<perm = [0]>(t)'
+    run, x = branching(then, "q = Neg(x)"), X.copy()
+    assert_close(run(x, False), -x)
+    with pytest.raises(BevelError, match="'flip'"):
+        run(x, True)
+
+
 def test_a_branch_that_is_not_taken_reads_no_index(branching):
     run = branching('["far"] p = Gather(x, far)', "q = Gather(x, none)", far=np.int64(50))
     assert run(X.copy(), False) == -1

@@ -122,7 +122,8 @@ def test_ctrl_c_stops_an_endless_loop_and_the_session_goes_on(body):
 def test_memory_stays_flat_over_a_thousand_shapes():
     session = bevel.Session(onnx_bytes(OUTER_PRODUCT), threads=1)
     session.run(outer_feeds(100, 100))
-    shapes, levels = np.random.default_rng(0).integers(1, 100, (3, 350, 2)), []
+    every_shape = np.random.default_rng(0).permutation(list(np.ndindex(100, 100)))
+    shapes, levels = every_shape[:1200].reshape(3, 400, 2), []
     tracemalloc.start()
     for batch in shapes:
         for rows, columns in batch:

@@ -79,6 +79,7 @@ def test_ordinary_forms_of_a_feed_work_even_amid_repeated_runs(form, lookup):
         ({"ids": "abc", "x": X}, "'ids' is str"),
         ({"ids": IDS[:2], "x": X}, r"'ids' \(2,\) and 'x' \(3, 4\) disagree in dim 0.*'sum'"),
         ({"ids": IDS + 1, "x": X}, "'lookup'.*10"),
+        ({"ids": IDS, "x": np.broadcast_to(X[0], (1 << 40, 4))}, "dense copy of input 'x'"),
         ([IDS, X], "must map the inputs' names to arrays"),
     ],
 )

@@ -10,6 +10,7 @@ import numpy as np
 from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Array, DType, Value
+from bevel.limits import ARENA_BYTES
 from bevel.runtime.arrays import well_formed
 from bevel.runtime.signature import Spec
 
@@ -64,9 +65,13 @@ def convert(port: Port, feed: Any) -> Any:
     if outermost:
         return feed
     array = feed if type(feed) is np.ndarray else _as_array(port, feed)
-    if port.dtype is not None and array.dtype != port.dtype:
-        is_typed = hasattr(feed, "dtype")
-        array = _cast(port.name, array, port.dtype, is_typed)
+    dtype = array.dtype if port.dtype is None else port.dtype
+    if array.dtype != dtype or not array.flags.c_contiguous:
+        # A broadcast array takes no memory until it is copied.
+        what = f"the size in bytes of a dense copy of input {quoted(port.name)}"
+        ARENA_BYTES.check(array.size * dtype.itemsize, what)
+    if array.dtype != dtype:
+        array = _cast(port.name, array, dtype, is_typed=hasattr(feed, "dtype"))
     check_shape(port, array.shape)
     result: Array = well_formed(array)
     return result

@@ -61,11 +61,15 @@ class _Freezing(GraphPickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.weights: list[Array] = []
 
-    def persistent_id(self, thing: Any) -> int | None:
+    def reducer_override(self, thing: Any) -> Any:
         if type(thing) is not np.ndarray or thing.nbytes < _LARGE_BYTES:
-            return None
+            return super().reducer_override(thing)
         self.weights.append(thing)
-        return len(self.weights) - 1
+        return _Weight, (len(self.weights) - 1,)
+
+
+class _Weight(int):
+    """The position of an array in `weights`. A `persistent_id` would be asked of every object."""
 
 
 class _Thawing(pickle.Unpickler):
@@ -73,8 +77,9 @@ class _Thawing(pickle.Unpickler):
         super().__init__(io.BytesIO(data))
         self._weights = weights
 
-    def persistent_load(self, index: int) -> Array:
-        return self._weights[index]
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._weights.__getitem__ if found is _Weight else found
 
 
 def _flatten(graph: Graph) -> tuple[Any, ...]:

@@ -13,7 +13,6 @@ from bevel.dims import INT64_MAX, Sizes
 from bevel.errors import BevelError
 from bevel.graph import Array, TensorType
 from bevel.runtime.forecast import Stage, forecast
-from bevel.runtime.placement import Unsupported
 from bevel.runtime.program import Program
 from bevel.runtime.signature import Shapes, open_spec, spec_of
 
@@ -73,13 +72,7 @@ class HostLoop:
             spec and spec._replace(shape=shape)
             for spec, shape in zip(map(open_spec, types), shapes, strict=True)
         ]
-        try:
-            return forecast(self.body, specs, sizes).stages
-        except Unsupported:
-            raise
-        except BevelError:
-            # The loop may make no trip at all.
-            return []
+        return forecast(self.body, specs, sizes).stages
 
     def _counters(self, trip: int, limit: int) -> tuple[Array, ...]:
         count = np.array(trip, np.int64, ndmin=self.counter_ranks[0])
@@ -114,10 +107,7 @@ class HostLoop:
 
     def _no_rows(self, arguments: Sequence[Any], sizes: Sizes) -> list[Array]:
         """Scan outputs after no trips. Any dim that a trip would have settled is 0."""
-        try:
-            specs = forecast(self.body, list(map(spec_of, arguments)), sizes).outputs
-        except BevelError:
-            specs = []
+        specs = forecast(self.body, list(map(spec_of, arguments)), sizes).outputs
         inferred = specs[-len(self.stacked) :] or [None] * len(self.stacked)
         empties = []
         for spec, (declared, _) in zip(inferred, self.stacked, strict=True):

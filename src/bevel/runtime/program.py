@@ -22,12 +22,18 @@ _MOST_EXPLORED = 4
 
 
 class Program:
-    """`inherited` names the symbols that get their values from the caller, not from the inputs."""
+    """`inherited` names the symbols that get their values from the caller, not from the inputs.
 
-    def __init__(self, graph: Graph, context: Context, inherited: tuple[str, ...] = ()) -> None:
+    It is None for a whole model. Any other program is a tail or a body, which a run may not reach.
+    """
+
+    def __init__(
+        self, graph: Graph, context: Context, inherited: tuple[str, ...] | None = None
+    ) -> None:
         self._frozen = Frozen(graph)
         self.context = context
-        self.inherited = inherited
+        self.inherited = inherited or ()
+        self._is_certain_to_run = inherited is None
         self.variants: tuple[Variant, ...] = ()
 
     @property
@@ -76,7 +82,7 @@ class Program:
                 except Unsupported:
                     raise
                 except BevelError:
-                    if not choices:
+                    if self._is_certain_to_run and not choices:
                         raise
             paths += [[*choices[:depth], False] for depth in range(fixed, len(choices))]
             if not paths:
