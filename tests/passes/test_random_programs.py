@@ -42,7 +42,7 @@ def valid_runs(program):
 @pytest.mark.parametrize("seeds", BATCHES)
 def test_fused_shape_arithmetic_gives_what_numpy_does(seeds):
     for program in map(ShapeProgram, seeds):
-        session = bevel.Session(program.proto.SerializeToString(), backends=["reference"])
+        session = bevel.Session(program.proto.SerializeToString(), backends=["cpu"])
         for feed, expected in zip(program.feeds, program.expected, strict=True):
             assert_close(session.run(feed), expected)
 

@@ -57,7 +57,9 @@ def command(
     try:
         verdict = None if no_check else check_equivalent(original, result, given, threads)
     except BevelError as error:
-        raise BevelError(f"nothing was written, as the check failed: {error}") from None
+        raise BevelError(
+            f"nothing was written, as the check failed: {error}; --no-check skips it"
+        ) from None
     before, old_bytes = census(original.graph), _bytes_on_disk(original, locate(model))
     result.save(out)
     after, new_bytes = census(result.graph), _written_bytes(out.expanduser())

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from bevel.dims import integer
-from bevel.dims.expr import Dim, Expr, post_order, product
+from bevel.dims.expr import Dim, Expr, post_order, product, remembered
 from bevel.dims.real import STEPS, real
 
 Sizes: TypeAlias = Mapping[str, Any]
@@ -45,12 +45,12 @@ def substitute(x: Any, values: Mapping[Any, Any]) -> Any:
     if x.op == "symbol":
         return values.get(x, values.get(x.args[0], x))
     done: dict[Expr, Any] = {}
-    for expr in post_order([x]):
+    for expr, parts in _parts_first(x):
         if expr in values:
             done[expr] = values[expr]
         elif expr.op == "symbol":
             done[expr] = values.get(expr.args[0], expr)
-        elif all(done[part] is part or done[part] == part for part in expr.parts()):
+        elif all(done[part] == part for part in parts):
             done[expr] = expr
         elif expr.op == "sum":
             done[expr] = sum(c * product(done[atom] for atom in m) for m, c in expr.args)
@@ -63,6 +63,11 @@ def substitute(x: Any, values: Mapping[Any, Any]) -> Any:
                     args[1] = 1
                 done[expr] = _BUILDERS[expr.op](*args)
     return done[x]
+
+
+@remembered
+def _parts_first(root: Expr) -> list[tuple[Expr, tuple[Expr, ...]]]:
+    return [(expr, tuple(expr.parts())) for expr in post_order([root])]
 
 
 class Evaluator:

@@ -11,7 +11,7 @@ from bevel.ops.registry import NoRule
 
 
 def onnx_types(node: Node, unknown: Callable[[], Dim] | None = None) -> list[TensorType]:
-    """The types of a node's outputs. They must be complete, unless `unknown` stands in for sizes."""
+    """The types of a node's outputs. They must be complete, unless `unknown` gives sizes."""
     schema = protos.schema(node.op_type, node.domain, node.version)
     operands = present(node.operands)
     if schema is None or node.subgraphs or any(value.type.dtype is None for value in operands):

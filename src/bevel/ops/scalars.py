@@ -12,6 +12,7 @@ import numpy as np
 
 from bevel import dims
 from bevel.dims import Dim, Expr, Facts, real
+from bevel.dims.expr import post_order
 from bevel.graph import DType, Node
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -136,8 +137,19 @@ def _wrapped(x: Dim, dtype: DType, facts: Facts) -> Dim:
     if not isinstance(x, Expr) or dtype != np.int32:
         return _around(x, least, most)
     # Converters from TensorFlow keep every shape in int32, so plain dims are worth a guard.
-    is_plain = x.op == "symbol" and x.low >= 0
-    return x if _stays_within(x, least, most, facts, is_plain) else _around(x, least, most)
+    return (
+        x if _stays_within(x, least, most, facts, _is_like_a_size(x)) else _around(x, least, most)
+    )
+
+
+def _is_like_a_size(x: Expr) -> bool:
+    """Whether this is no more than a few sizes added up, as layers of a network make them."""
+    return all(
+        part.op in ("floordiv", "broadcast", "min", "max")
+        or (part.op == "symbol" and part.low >= 0)
+        or (part.op == "sum" and all(len(m) <= 1 and abs(c) <= 64 for m, c in part.args))
+        for part in post_order([x])
+    )
 
 
 def _in_64_bits(x: Dim, facts: Facts) -> Dim:

@@ -27,7 +27,7 @@ _WANTED_TRIALS = 3
 # What becomes of an open size of 1, and of any other. Many models take only some sizes.
 _VARIATIONS: tuple[tuple[int, Callable[[int], int]], ...] = (
     (2, lambda size: size + 5),
-    (3, lambda size: 2 * size),
+    (3, lambda size: max(size // 3, 1)),
     (3, lambda size: size),
     (1, lambda size: 2 * size),
     (1, lambda size: size + size // 8),

@@ -96,7 +96,7 @@ def test_a_default_that_a_feed_may_override_is_no_constant():
 def test_every_output_keeps_its_name_however_it_is_made():
     optimized(
         """g (float[2] x, float[2] unused) => (float[2] x, float[2] same, float[2] a, float[2] b,
-                float[2] c, float[2] a, float[2] fixed, float[2] alike) {
+                float[2] c, float[2] a, float[K] fixed, float[2] alike) {
             same = Identity(x) a = Relu(x) b = Relu(x) c = Identity(a)
             fixed = Neg(w) alike = Neg(w) }""",
         {"x": (2,), "unused": (2,)},

@@ -44,6 +44,17 @@ def test_minus_one_stands_for_a_product_only_where_no_other_size_can_be_zero():
     assert not any(-1 in array for array in weights(columns))
 
 
+def test_shapes_kept_in_int32_as_tensorflow_does_are_seen_through():
+    result = optimized(
+        """g (float[A, 8] x, float[A, 8] z) => (float[A, 2, 4] y) {
+            sum = Add(x, z) s = Shape<end=1>(sum) narrow = Cast<to=6>(s)
+            joined = Concat<axis=0>(narrow, heads) t = Cast<to=7>(joined) y = Reshape(sum, t) }""",
+        {"x": (3, 8), "z": (3, 8)},
+        heads=np.array([2, 4], np.int32),
+    )
+    assert operators(result) == "Add Reshape"
+
+
 def test_a_computed_zero_keeps_its_meaning_under_allowzero():
     optimized(
         f"""g (float[A, B, 8] x) => (float[?, ?, 8] y) {{ {DIMS}

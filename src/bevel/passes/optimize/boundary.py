@@ -80,7 +80,7 @@ class Boundary:
             self.forget_types()
             infer(top)
             for value in top.outputs:
-                value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value.type)
+                value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value)
         _unshadow(top, set())
         for _, graph in scopes(top):
             _restore_types(graph)
@@ -99,12 +99,13 @@ def _unsized(value: Value, node: Node) -> TensorType:
     return replace(declared, shape=shape and tuple(symbol("?") for _ in shape))
 
 
-def _with_fixed_sizes(declared: TensorType, found: TensorType) -> TensorType:
+def _with_fixed_sizes(declared: TensorType, output: Value) -> TensorType:
+    found = output.type
     if found.shape is None or declared.container:
         return declared
     dims = declared.shape
     if dims is None or len(dims) != len(found.shape):
-        dims = tuple(symbol(f"size{i}") for i in range(len(found.shape)))
+        dims = tuple(symbol(f"{output.name}[{i}]") for i in range(len(found.shape)))
     pairs = zip(dims, found.shape, strict=True)
     return declared.with_shape(new if isinstance(new, int) else old for old, new in pairs)
 
@@ -116,8 +117,8 @@ def _restore_types(graph: Graph) -> None:
     for value in graph.values.values():
         declared = value.meta.pop(_DECLARED, None)
         if value.data is None or value in inputs:
-            unsized = replace(value.type, shape=None)
-            value.type, value.known = declared or unsized, None
+            value.type, value.known = replace(value.type, shape=None), None
+        value.type = declared or value.type
     foreign = {v.name for node in graph if node.domain for v in present(node.outputs)}
     notes = graph.meta.get("value_info", ())
     graph.meta["value_info"] = tuple(note for note in notes if note[0] in foreign)
@@ -143,11 +144,11 @@ def _make_standard(graph: Graph) -> None:
     """Engines want node names to differ, and some want every output made by a node."""
     opset = graph.opsets.get("", 0)
     names: set[str] = set()
-    for node in graph:
+    for place, node in enumerate(graph):
         if not node.domain:
             node.version = opset
         while node.name and node.name in names:
-            node.name += "_"
+            node.name += f"_{place}"
         names.add(node.name)
     for value in dict.fromkeys(graph.outputs) if opset >= _ANY_CONSTANT_OPSET else ():
         if value.data is not None and value not in graph.inputs and "sparse" not in value.meta:

@@ -42,17 +42,17 @@ def freed_bytes(nodes: set[Node]) -> int:
     return byte_size(
         value
         for value in stored
-        if value.constant is not None and "sparse" not in value.meta and _stays_in(value, nodes)
+        if value.constant is not None and "sparse" not in value.meta and stays_in(value, nodes)
     )
 
 
 def _adds_little(group: list[Node]) -> bool:
     nodes = set(group)
-    results = (v for node in group for v in present(node.outputs) if not _stays_in(v, nodes))
+    results = (v for node in group for v in present(node.outputs) if not stays_in(v, nodes))
     return byte_size(results) <= freed_bytes(nodes) + FREE_BYTES
 
 
-def _stays_in(value: Value, nodes: set[Node]) -> bool:
+def stays_in(value: Value, nodes: set[Node]) -> bool:
     return not value.is_output and all(reader in nodes for reader, _ in value.uses)
 
 

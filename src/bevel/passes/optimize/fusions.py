@@ -9,7 +9,7 @@ from bevel.ops.protos import dtype_from_code, schema
 from bevel.ops.validate import validate
 from bevel.passes.fold import byte_size
 from bevel.passes.fuse import activations, cleanup, normalization, weights
-from bevel.passes.optimize.folding import FREE_BYTES, freed_bytes
+from bevel.passes.optimize.folding import FREE_BYTES, freed_bytes, stays_in
 from bevel.passes.optimize.rewrites import ARITHMETIC, MOVEMENT
 from bevel.passes.rewrite import Match, apply
 from bevel.passes.rewrite.patch import needs_own_node
@@ -74,7 +74,7 @@ def _is_writable(match: Match, dtype: str | None) -> bool:
             return False
     added = set(match.added)
     made = {*match.replaced.values(), *(v for node in added for v in present(node.inputs))}
-    new = [v for v in made if v.data is not None and added.issuperset(v.readers)]
+    new = [v for v in made if v.data is not None and stays_in(v, added)]
     return byte_size(new) <= freed_bytes(match.nodes) + FREE_BYTES + _vector_bytes(match)
 
 
