@@ -232,6 +232,22 @@ def test_a_value_inside_a_loop_is_stacked_over_the_trips():
     assert found.tolist() == [[-1, -3], [2, 6], [-4, -12]]
 
 
+def test_a_node_that_nothing_needs_does_not_stop_fusion():
+    session = native("""g (float16[N] x) => (float16[N] y) {
+        a = Neg(x)  b = Abs(a)  unused = Exp(b)  size = Shape(unused)  c = Relu(b)
+        y = Reshape(c, size)
+    }""")
+    x = X[0].astype(np.float16)
+    assert_close(session.run({"x": x})["y"], np.abs(x))
+    assert len(session.profile({"x": x}, runs=1).timings) == 1
+
+
+def test_the_reference_backend_times_each_node():
+    session = bevel.Session(onnx_bytes(LOOKUP, table=TABLE), backends=["reference"])
+    timings = session.profile({"ids": IDS, "x": X}, runs=1).timings
+    assert [timing.name for timing in timings] == ["Gather", "Add", "Relu"]
+
+
 DETERMINANTS = "g (float[N, 64, 64] x) => (float[N] y) { y = Det(x) }"
 
 

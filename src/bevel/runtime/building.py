@@ -6,8 +6,9 @@ from typing import Any
 
 from bevel.backends import Interpreter
 from bevel.backends.known import KnownValues
-from bevel.graph import Node, merged_origins, present
+from bevel.graph import Graph, Node, merged_origins, present
 from bevel.ops.cost import flops
+from bevel.passes.fold import detach
 from bevel.passes.infer import canonicalize
 from bevel.runtime.arena import Layout
 from bevel.runtime.bodies import loop_body, stack_axes, unknown_captures
@@ -33,6 +34,7 @@ def build_variant(done: Specialization, context: Context) -> Variant:
     graph, signature = done.graph, done.inputs.signature
     canonicalize(graph)
     nodes = needed_nodes(list(graph), graph.outputs)
+    _drop_unneeded(graph, set(nodes))
     hosted = [node for node in nodes if node in done.hosted]
     blocked = [node for node in nodes if node in done.blocked]
     typed = [node for node in nodes if node not in done.hosted and node not in done.blocked]
@@ -85,6 +87,13 @@ def build_variant(done: Specialization, context: Context) -> Variant:
         ],
         shape_nodes=merged_origins(node for node in graph if _is_shape_arithmetic(node)),
     )
+
+
+def _drop_unneeded(graph: Graph, needed: set[Node]) -> None:
+    """A reader that never runs would still make its input leave a partition, and stop fusion."""
+    for node in graph:
+        if node not in needed and any(value.known is None for value in present(node.outputs)):
+            detach(node)
 
 
 def _host_step(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,29 @@ class Interpreted(Compiled):
         ARENA_BYTES.check(largest, "the size in bytes of a tensor on the reference backend")
         return partial(self._launch, list(zip(self._shape_values, self._known(sizes), strict=True)))
 
-    def run(self, inputs: Sequence[Any], known: Iterable[tuple[Value, Array]] = ()) -> list[Any]:
+    def profile(self, launch: Launch, tensors: tuple[Any, ...]) -> Sequence[float]:
+        assert isinstance(launch, partial)
+        seconds: list[float] = []
+        launch(tensors, seconds)
+        return seconds
+
+    def run(
+        self,
+        inputs: Sequence[Any],
+        known: Iterable[tuple[Value, Array]] = (),
+        seconds: list[float] | None = None,
+    ) -> list[Any]:
+        """`seconds`, if given, gains the time of each node."""
         graph = self._graph
         arrays: dict[Value | None, Any] = {None: None}
         arrays.update((value, value.data) for value in graph.constants)
         arrays.update((*zip(graph.inputs, inputs, strict=True), *known))
         reads: Counter[Value] = Counter()
         for node, evaluate in self._steps:
+            start = perf_counter()
             results = evaluate([arrays[value] for value in node.inputs])
+            if seconds is not None:
+                seconds.append(perf_counter() - start)
             arrays.update(zip(node.outputs, results, strict=True))
             for value in present(node.inputs):
                 reads[value] += 1
@@ -57,9 +73,14 @@ class Interpreted(Compiled):
     def _steps(self) -> list[tuple[Node, Evaluator]]:
         return [(node, evaluator(node)) for node in self._nodes]
 
-    def _launch(self, known: list[tuple[Value, Array]], tensors: tuple[Any, ...]) -> None:
+    def _launch(
+        self,
+        known: list[tuple[Value, Array]],
+        tensors: tuple[Any, ...],
+        seconds: list[float] | None = None,
+    ) -> None:
         count = len(self._graph.inputs)
-        results, targets = self.run(tensors[:count], known), tensors[count:-1]
+        results, targets = self.run(tensors[:count], known, seconds), tensors[count:-1]
         for value, result, target in zip(self._graph.outputs, results, targets, strict=True):
             if np.shape(result) != target.shape:
                 raise BevelError(
