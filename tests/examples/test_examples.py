@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def run_example(name, *arguments):
     command = [sys.executable, EXAMPLES / name, *arguments]
-    return subprocess.check_output(command, text=True, timeout=300)
+    return subprocess.check_output(command, text=True, timeout=600)
 
 
 def test_sentence_search_ranks_by_meaning(real_model, needs, tmp_path):

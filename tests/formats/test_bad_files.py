@@ -54,7 +54,9 @@ BAD = {
         lambda m: setattr(m.graph.initializer[0], "data_type", 99)
     ),
     "opset 99": onnx_bytes(ADD, 99, b=np.ones(2, "f")),
-    "cycle: node 1 (Neg) -> node 0 (Abs)": onnx_bytes("g () => (float a) { a = Abs(b) b = Neg(a) }"),
+    "cycle: node 1 (Neg) -> node 0 (Abs)": onnx_bytes(
+        "g () => (float a) { a = Abs(b) b = Neg(a) }"
+    ),
     "node 0 (Add) reads 'b', which nothing defines": onnx_bytes(ADD),
     "'y' is defined twice": onnx_bytes("g (float x) => (float y) { y = Abs(x) y = Neg(x) }"),
     "nothing defines the output 'y'": onnx_bytes("g (float x) => (float y) { z = Abs(x) }"),
@@ -74,6 +76,23 @@ def test_a_bad_file_gets_one_message_with_its_name_and_the_cause(cause, tmp_path
     assert str(path) in error and cause in error
 
 
+@pytest.mark.parametrize("rows", ["3", "N"])
+def test_running_an_index_outside_its_table_names_the_file_and_the_node(rows, tmp_path, capsys):
+    text = f"g (float[{rows}, 2] x) => (float[1, 2] y) {{ y = Gather(x, i) }}"
+    (tmp_path / "m.onnx").write_bytes(onnx_bytes(text, i=[7]))
+    assert main(["run", str(tmp_path / "m.onnx"), "--shape", "3,2"]) == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    assert all(part in message for part in ("m.onnx", "node 0 (Gather)", "7"))
+
+
+def test_a_model_with_a_broken_node_is_shown_with_a_warning(tmp_path, capsys, caplog):
+    text = "g (float[3, 2] x) => (float[?, ?] y) { y = MatMul(x, x) }"
+    (tmp_path / "m.onnx").write_bytes(onnx_bytes(text))
+    assert main(["inspect", str(tmp_path / "m.onnx")]) == 0
+    assert "MatMul" in capsys.readouterr().out
+    assert "not valid: node 0 (MatMul)" in caplog.text
+
+
 def test_a_model_cut_short_anywhere_is_refused():
     for size in range(len(GOOD)):
         with pytest.raises(bevel.BevelError):
@@ -82,7 +101,11 @@ def test_a_model_cut_short_anywhere_is_refused():
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [(".", r"folder.*such as 'm.onnx'"), ("gone", "no such file"), ("hf://org", "hf://org/repo/file")],
+    [
+        (".", r"folder.*such as 'm.onnx'"),
+        ("gone", "no such file"),
+        ("hf://org", "hf://org/repo/file"),
+    ],
 )
 def test_what_is_no_file_is_refused(name, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

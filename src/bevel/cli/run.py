@@ -3,7 +3,8 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,7 +26,7 @@ from bevel.cli.options import (
     print_table,
 )
 from bevel.cli.pinning import PinOption, parse_pins
-from bevel.errors import quoted
+from bevel.errors import BevelError, quoted
 from bevel.formats import load, locate
 from bevel.runtime.session import Session
 from bevel.tools import batch
@@ -62,19 +63,23 @@ def command(
     """
     files = parse_inputs(inputs)
     folder = _take_folder_of_feeds(files, save, shapes)
-    session = Session(
-        model,
-        threads=threads,
-        backends=parse_backends(backends),
-        precision=precision,
-        pins=parse_pins(pins),
-    )
+    with _naming(model):
+        session = Session(
+            model,
+            threads=threads,
+            backends=parse_backends(backends),
+            precision=precision,
+            pins=parse_pins(pins),
+        )
     names = [port.name for port in session.inputs if not port.has_default]
     given = read_inputs(files, names)
     if folder is None or save is None:
         is_complete = given.keys() >= set(names) and not shapes
         feeds = given if is_complete else complete_feeds(load(model), shapes, given, seed)
-        _run_once(session, feeds, set(given), outputs, save, as_json)
+        started = time.perf_counter()
+        with _naming(model):
+            results = session.run(feeds, outputs=outputs)
+        _report_run(feeds, set(given), results, time.perf_counter() - started, save, as_json)
         return
 
     def run(source: Path) -> dict[str, Any]:
@@ -103,17 +108,25 @@ def _take_folder_of_feeds(
     return folders[0]
 
 
-def _run_once(
-    session: Session,
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    """A fault found after loading names its node, but does not know the file."""
+    try:
+        yield
+    except BevelError as error:
+        if quoted(model) in str(error):
+            raise
+        raise BevelError(f"cannot run {quoted(model)}: {error}") from None
+
+
+def _report_run(
     feeds: Mapping[str, Any],
     given: set[str],
-    outputs: list[str] | None,
+    results: Mapping[str, Any],
+    seconds: float,
     save: Path | None,
     as_json: bool,
 ) -> None:
-    started = time.perf_counter()
-    results = session.run(feeds, outputs=outputs)
-    seconds = time.perf_counter() - started
     if save is not None:
         save_arrays(save / "outputs.npz" if save.is_dir() else save, results)
     if as_json:

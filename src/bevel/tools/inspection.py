@@ -1,5 +1,6 @@
 """What `bevel inspect` tells of a model, as plain data."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from bevel.passes.infer import infer
 from bevel.passes.ranks import infer_with_ranks
 
 Report = dict[str, Any]
+
+logger = logging.getLogger("bevel")
 
 
 def with_shapes(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
@@ -53,7 +56,14 @@ def typed(model: Model, shapes: Mapping[str, Sequence[int]]) -> tuple[Model, Gra
     """A copy with its types inferred, and the same in ONNX's operators if that can be had."""
     twin = with_shapes(model, shapes)
     if model.format == "onnx":
-        infer_with_ranks(twin.graph, strict=bool(shapes))
+        try:
+            infer_with_ranks(twin.graph, strict=True)
+        except BevelError as error:
+            if shapes:
+                raise
+            logger.warning("the model is not valid: %s", error)
+            twin = model.copy()
+            infer_with_ranks(twin.graph, strict=False)
         return twin, twin.graph
     from bevel.passes.tflite import lower
 
