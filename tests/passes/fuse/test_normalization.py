@@ -89,3 +89,10 @@ def test_softmax_needs_one_axis_throughout(axes, is_softmax):
     body = f"""m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d)
         s = ReduceSum<axes=[{axes}]>(e) y = Div(e, s)"""
     assert (run(body) == ["Softmax"]) == is_softmax
+
+
+def test_float64_is_left_spelled_out():
+    text = """g (float[N,4] f) => (y) {
+        x = Cast<to=11>(f) s = Softmax(x) g = Cast<to=11>(gain) y = LayerNormalization(s, g) }"""
+    ops = fused(text, gain=np.ones(4, np.float32))
+    assert not {"Softmax", "LayerNormalization"} & set(ops)

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 
+import bevel
 from tests.passes.rewriting import lowered, lowered_graph, run
 from tests.support import onnx_bytes, random_floats
 
@@ -30,3 +31,13 @@ def test_bfloat16():
     graph = lowered_graph(onnx_bytes(text), feeds)
     assert {node.inputs[0].dtype for node in graph if node.op != "Cast"} == {np.dtype(np.float32)}
     assert run(graph, feeds)["y"].tolist() == [False, True]
+
+
+def test_a_session_fuses_float16_as_it_does_float32():
+    text = """g (float16[N,8] x) => (y) {
+        m = ReduceMean<axes=[1]>(x) d = Sub(x, m) s = Mul(d, d) v = ReduceMean<axes=[1]>(s)
+        e = Add(v, small) r = Sqrt(e) y = Div(d, r) }"""
+    source = onnx_bytes(text, opset=13, small=np.float16(0.01))
+    [segment] = bevel.Session(source, backends=["cpu"]).plan({"x": (2, 8)}).segments
+    names = [kernel.name for step in segment.steps for kernel in step.kernels]
+    assert names == ["elementwise", "normalize", "elementwise"]
