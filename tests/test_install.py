@@ -24,7 +24,9 @@ def test_a_clean_install_runs_the_demo_and_a_real_model(real_model, needs, tmp_p
     def bevel(*arguments):
         environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
         command = [programs / "bevel", *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
 
     demo = bevel("demo")
     assert "The outputs agree" in demo.stdout, demo.stderr

@@ -29,7 +29,8 @@ def run(words):
 
 
 @pytest.mark.parametrize(
-    "inputs", ["--input both.npz", "--input bias=bias.pb --input x=x.npy", "--input x.npy --input bias.pb"]
+    "inputs",
+    ["--input both.npz", "--input bias=bias.pb --input x=x.npy", "--input x.npy --input bias.pb"],
 )
 def test_outputs_of_given_inputs_are_saved(inputs):
     assert run(f"{inputs} --save out.npz") == 0
@@ -47,7 +48,11 @@ def test_any_value_can_be_summarized(capsys):
 def test_inputs_that_were_made_up_are_marked(capsys):
     assert run("--input bias=bias.pb --shape x=5x3") == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[:2] for line in lines[1:]] == [["input", "bias"], ["made", "up"], ["output", "y"]]
+    assert [line.split()[:2] for line in lines[1:]] == [
+        ["input", "bias"],
+        ["made", "up"],
+        ["output", "y"],
+    ]
     assert "float32[5, 3]" in lines[3]
 
 

@@ -56,7 +56,9 @@ def test_metadata_is_the_same(model, tmp_path):
 
 @pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])
 def test_enums_have_the_same_members(name):
-    ours, theirs = ({k: int(v) for k, v in getattr(m, name).__members__.items()} for m in (ort, real))
+    ours, theirs = (
+        {k: int(v) for k, v in getattr(m, name).__members__.items()} for m in (ort, real)
+    )
     assert ours == theirs
 
 

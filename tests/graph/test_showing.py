@@ -7,7 +7,14 @@ import bevel
 from bevel.graph.dot import render
 from tests.support import onnx_bytes
 
-HOSTILE = ['a"b', "<b>x</b> &amp; ]; y [", "line\nbreak", "\x1b[31mred", "back\\slash\\N\\", "é[red]"]
+HOSTILE = [
+    'a"b',
+    "<b>x</b> &amp; ]; y [",
+    "line\nbreak",
+    "\x1b[31mred",
+    "back\\slash\\N\\",
+    "é[red]",
+]
 
 
 def branching():

@@ -100,7 +100,9 @@ def with_branch_inlined(proto, branch):
         nodes += [*body.node, *(onnx.helper.make_node("Identity", [a.name], [b]) for a, b in pairs)]
     graph = proto.graph
     flat = onnx.helper.make_graph(nodes, "flat", graph.input, graph.output, graph.initializer)
-    return onnx.helper.make_model(flat, opset_imports=proto.opset_import, ir_version=proto.ir_version)
+    return onnx.helper.make_model(
+        flat, opset_imports=proto.opset_import, ir_version=proto.ir_version
+    )
 
 
 @pytest.mark.parametrize("name", ["silero", "silero5"])

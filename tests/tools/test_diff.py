@@ -37,7 +37,9 @@ def test_a_layer_is_all_the_nodes_between_shared_values():
 
 def test_a_name_that_means_something_else_is_not_compared():
     text = "g (float[3,4] x) => (float[3,4] y) {{ t = {0}(x) y = {0}(t) }}"
-    assert list(layers(subject(text.format("Neg")), subject(text.format("Transpose")), x=X)) == ["y"]
+    assert list(layers(subject(text.format("Neg")), subject(text.format("Transpose")), x=X)) == [
+        "y"
+    ]
 
 
 def test_the_branch_that_is_taken_is_opened():

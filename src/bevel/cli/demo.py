@@ -1,12 +1,14 @@
 """`bevel demo`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bevel.cli.options import ThreadsOption, print_table
 from bevel.errors import BevelError, quoted
+from bevel.graph import Origin
 from bevel.runtime.session import Session
 from bevel.tools.agreement import TOLERANCE, relative_error
 from bevel.tools.demo import demo_model
@@ -34,8 +36,7 @@ def command(
     print("An attention block, with open dims, shape arithmetic, a Split and an If:")
     print(f"x: {model.graph.inputs[0].type} -> y: {model.graph.outputs[0].type}")
     print(f"\nWhat its {len(model.graph)} nodes were fused into, as native kernels:\n")
-    timings = native.profile(feeds[-1]).timings
-    print_table(["kernel", "nodes"], [(t.name, " ".join(o.op for o in t.origins)) for t in timings])
+    _print_kernels(native, feeds[-1])
 
     print("\nThe same kernels at three shapes, against the reference backend (NumPy):\n")
     errors = [relative_error(native.run(feed), reference.run(feed)) for feed in feeds]
@@ -53,3 +54,15 @@ def command(
         print("Next: bevel demo --save model.onnx, then bevel inspect model.onnx")
     else:
         print(f"Saved the model. Next: bevel inspect {quoted(save)}")
+
+
+def _print_kernels(session: Session, feeds: Mapping[str, Any]) -> None:
+    kernels: dict[tuple[Origin, ...], list[str]] = {}
+    for timing in session.profile(feeds, runs=1).timings:
+        kernels.setdefault(timing.origins, []).append(timing.name)
+    rows = [
+        (" ".join(origin.op for origin in origins), ", ".join(dict.fromkeys(names)))
+        for origins, names in kernels.items()
+    ]
+    print_table(["nodes", "kernels"], rows)
+    print("\nThe shape arithmetic, the Split and the Reshapes need no kernel.")

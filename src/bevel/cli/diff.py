@@ -23,7 +23,9 @@ SecondArgument = Annotated[
     str | None,
     typer.Argument(metavar="[B]", help="The model to test. Default: A, run in another way."),
 ]
-TopOption = Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many layers to list.")]
+TopOption = Annotated[
+    int, typer.Option("--top", min=1, metavar="N", help="How many layers to list.")
+]
 
 
 def command(
@@ -49,7 +51,9 @@ def command(
         precision=precision,
         threads=threads,
     )
-    comparison = diff(baseline, candidate, gather_feeds(baseline.model, shape, input, seed), tolerance)
+    comparison = diff(
+        baseline, candidate, gather_feeds(baseline.model, shape, input, seed), tolerance
+    )
     if json:
         print_json(_as_data(comparison))
     else:
@@ -70,7 +74,11 @@ def _print(comparison: Comparison, top: int) -> None:
     if noisy:
         print("Signal-to-noise in dB, worst first:")
         rows = [
-            (*map(_decibels, (layer.added, layer.inherited, layer.total)), layer.value, _nodes(layer))
+            (
+                *map(_decibels, (layer.added, layer.inherited, layer.total)),
+                layer.value,
+                _nodes(layer),
+            )
             for layer in noisy[:top]
         ]
         print_table(("added", "inherited", "total", "value", "nodes"), rows, align=">>><<")

@@ -72,7 +72,10 @@ def compare_outputs(
     theirs, ours = baseline.run(feeds), candidate.run(own_feeds)
     outputs = []
     for value, twin in twins.items():
-        pair = real_numbers(ours[value.name], value.type), real_numbers(theirs[twin.name], twin.type)
+        pair = (
+            real_numbers(ours[value.name], value.type),
+            real_numbers(theirs[twin.name], twin.type),
+        )
         outputs.append(Output(value.name, relative_error(*pair), signal_to_noise(*pair)))
     return outputs
 
