@@ -65,6 +65,18 @@ def test_pieces_are_views_and_an_unused_one_costs_nothing(middle):
     assert session.plan({"x": x}).arena_bytes == 0
 
 
+def test_a_piece_declared_with_another_type_is_refused():
+    with pytest.raises(BevelError, match="'b' is declared int32, but its input is float32"):
+        native("g (float[4] x) => (a, int32[2] b) { m = Neg(x)  a, b = Split<num_outputs = 2>(m) }")
+
+
+def test_float16_is_split_between_nodes_that_compute():
+    session = native("""g (float16[4] x) => (float16[2] a, float16[2] y) {
+        m = Neg(x)  a, b = Split<num_outputs = 2>(m)  y = Abs(b)
+    }""")
+    assert [x.tolist() for x in session.run({"x": [1, 2, 3, 4]}).values()] == [[-1, -2], [3, 4]]
+
+
 def test_a_split_may_have_many_outputs():
     names = ", ".join(f"p{i}" for i in range(200))
     session = native(f"g (float[N] x) => ({names}) {{ {names} = Split<num_outputs = 200>(x) }}")

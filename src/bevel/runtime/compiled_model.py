@@ -15,6 +15,7 @@ from bevel.runtime.forecast import forecast
 from bevel.runtime.freezing import Frozen
 from bevel.runtime.placement import give_origins
 from bevel.runtime.signature import open_spec
+from bevel.runtime.splits import note_declared_pieces
 
 _MOST_ENTRIES = 8
 _MOST_COPIED_BYTES = 2 << 30
@@ -80,6 +81,7 @@ def _checked_outputs(outputs: Any) -> tuple[str, ...]:
 def _runnable_graph(model: Model) -> Graph:
     if model.format == "onnx":
         graph = copy_graph(model.graph)
+        note_declared_pieces(graph)
     else:
         from bevel.passes.tflite import lower
 

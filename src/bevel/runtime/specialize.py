@@ -33,6 +33,7 @@ from bevel.runtime.placement import Placer
 from bevel.runtime.scans import scan_to_loop
 from bevel.runtime.sequence_maps import sequence_map_to_loop
 from bevel.runtime.signature import Spec
+from bevel.runtime.splits import prepare_split
 from bevel.runtime.static_control import (
     NotStatic,
     has_known_length,
@@ -101,7 +102,7 @@ class Specialization:
             if node.op == "Loop":
                 return self._try_natively(node, self._static_loop, self.hosted)
             if node.op == "Split":
-                _name_outputs(node)
+                prepare_split(node)
             typed = self._infer(node)
         except UnknownContents as need:
             if self.inputs.read(need.value):
@@ -201,12 +202,6 @@ class Specialization:
         if limit.known is None:
             raise NotStatic(limit)
         return slice_as_gather(node, self.graph.inputs[0], limit.known.item())
-
-
-def _name_outputs(split: Node) -> None:
-    """Even a piece that nothing reads has a size, which places those after it."""
-    split.outputs = tuple(value or split.graph.new_value() for value in split.outputs)
-    split.graph.attach(split)
 
 
 def _bypass(identity: Node) -> tuple[()]:
