@@ -8,7 +8,7 @@ import typer
 
 from bevel.cli.options import ThreadsOption, print_table
 from bevel.errors import BevelError, quoted
-from bevel.graph import Origin
+from bevel.graph import Model, Origin
 from bevel.runtime.session import Session
 from bevel.tools.agreement import TOLERANCE, relative_error
 from bevel.tools.demo import demo_model
@@ -36,7 +36,7 @@ def command(
     print("An attention block, with open dims, shape arithmetic, a Split and an If:")
     print(f"x: {model.graph.inputs[0].type} -> y: {model.graph.outputs[0].type}")
     print(f"\nWhat its {len(model.graph)} nodes were fused into, as native kernels:\n")
-    _print_kernels(native, feeds[-1])
+    _print_kernels(model, native, feeds[-1])
 
     print("\nThe same kernels at three shapes, against the reference backend (NumPy):\n")
     errors = [relative_error(native.run(feed), reference.run(feed)) for feed in feeds]
@@ -56,7 +56,7 @@ def command(
         print(f"Saved the model. Next: bevel inspect {quoted(save)}")
 
 
-def _print_kernels(session: Session, feeds: Mapping[str, Any]) -> None:
+def _print_kernels(model: Model, session: Session, feeds: Mapping[str, Any]) -> None:
     kernels: dict[tuple[Origin, ...], list[str]] = {}
     for timing in session.profile(feeds, runs=1).timings:
         kernels.setdefault(timing.origins, []).append(timing.name)
@@ -65,4 +65,6 @@ def _print_kernels(session: Session, feeds: Mapping[str, Any]) -> None:
         for origins, names in kernels.items()
     ]
     print_table(["nodes", "kernels"], rows)
-    print("\nThe shape arithmetic, the Split and the Reshapes need no kernel.")
+    computed = {origin for origins in kernels for origin in origins}
+    free = dict.fromkeys(node.op for node in model.graph if computed.isdisjoint(node.origins))
+    print(f"\nViews and shape arithmetic, which need no kernel: {' '.join(free)}")
