@@ -9,7 +9,7 @@ demo: $(VENV)/has-core
 	$(BIN)/bevel demo
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
