@@ -158,6 +158,10 @@ def test_a_symbols_name_is_never_source_code():
     assert evaluate({name: 2}) == [3]
 
 
+def test_a_symbols_name_cannot_drive_a_terminal():
+    assert str(symbol("n\x1b[2J") + 1) == r"n\x1b[2J+1"
+
+
 def test_an_expression_survives_pickling():
     x = dims.maximum(A * B // 3, C)
     twin = pickle.loads(pickle.dumps(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bevel.dims.expr import Expr, post_order
+from bevel.errors import printable
 
 _INFIX = {"floordiv": "//", "mod": "%", "product": "*"}
 _LONGEST = 200
@@ -27,7 +28,7 @@ def show(root: Expr) -> str:
 
     for expr in post_order([root]):
         if expr.op == "symbol":
-            text = expr.args[0]
+            text = printable(expr.args[0])
         elif expr.op == "sum":
             ordered = sorted((not m, c < 0, term(m, c)) for m, c in expr.args)
             text = "".join(part for *_, part in ordered).removeprefix("+")

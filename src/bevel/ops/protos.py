@@ -164,8 +164,10 @@ def type_to_proto(type: TensorType, name: str = "") -> TypeProto:
             written = proto.tensor_type.shape.dim.add()
             if not isinstance(dim, Expr):
                 written.dim_value = dim
+                continue
+            text = dim.args[0] if dim.op == "symbol" else str(dim)
             # Equal names promise equal sizes, which the text of a shortened expression cannot.
-            elif (text := str(dim)) != f"{name}[{axis}]" and "…" not in text:
+            if text != f"{name}[{axis}]" and "…" not in text:
                 written.dim_param = text
     return whole
 
