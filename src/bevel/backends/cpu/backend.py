@@ -1,11 +1,12 @@
 """Which nodes the cpu backend takes, and turning a partition of them into commands."""
 
+import importlib
 import logging
+import pkgutil
 
-from bevel.backends.cpu import int8  # noqa: F401  (registers its operators)
+from bevel.backends.cpu import int8, kernels, products
 from bevel.backends.cpu.assemble import assemble
 from bevel.backends.cpu.kernels.copying import deliver
-from bevel.backends.cpu.products import attention, convolution, matmul, transposed  # noqa: F401
 from bevel.backends.cpu.registry import declines
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.protocol import Compiled, Memory, Options
@@ -13,6 +14,11 @@ from bevel.graph import Graph, Node
 from bevel.jit.halves import multiplies_pairs
 from bevel.jit.target import Target, host_target
 from bevel.passes.fuse import fuse
+
+# Importing a module of kernels registers its operators.
+for _package in (kernels, products, int8):
+    for _module in pkgutil.iter_modules(_package.__path__):
+        importlib.import_module(f"{_package.__name__}.{_module.name}")
 
 
 class CpuBackend:

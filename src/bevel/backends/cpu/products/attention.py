@@ -135,8 +135,7 @@ def _attention(
         head = Head(*planes)
         own = sizes._replace(queries=count, keys=_keys_in_use(k, head.mask, count, sizes.keys))
         if head.weights is not None:
-            for chunk in k.chunks(count * sizes.keys):
-                chunk.store(head.weights.first, k.vector(0.0))
+            k.call(_clear, head.weights, count, own.keys, sizes.keys)
         for few in k.either(count <= _FEW_QUERIES):
             if few:
                 k.call(_query_by_query, head, own, room.scores)
@@ -144,6 +143,12 @@ def _attention(
                 k.call(
                     _in_blocks, head, own, room, key_panels=key_panels, value_panels=value_panels
                 )
+
+
+def _clear(k: Kernel, plane: Plane, rows: Vec, start: Vec, stop: Vec) -> None:
+    for row in k.range(rows):
+        for chunk in k.chunks(stop - start):
+            chunk.store(plane.row(row) + start, k.vector(0.0))
 
 
 def _keys_in_use(k: Kernel, mask: Plane | None, rows: Vec, keys: Vec) -> Vec:
@@ -225,7 +230,10 @@ def _in_blocks(
             finish = plain._replace(addend=mask.at(0, column)) if mask else plain
             key_panels.multiply(k, scores.at(0, column), left, panel, count, finish)
         runs = (used + (RUN - 1)) // RUN
-        k.call(_softmax, scores, rows, used, factors, head.weights and head.weights.at(first))
+        weights = head.weights and head.weights.at(first)
+        k.call(_softmax, scores, rows, used, factors, weights)
+        if weights is not None:
+            k.call(_clear, weights, rows, used, sizes.keys)
         left, out = (
             Left(room.scores, score_starts, rows, room.key_offsets, runs),
             head.out.at(first),

@@ -23,7 +23,7 @@ from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
 from bevel.jit.values import F32, U8, Vec, at_least, at_most, select
 
-DEEPEST_PART = 384
+_DEEPEST_PART = 384
 
 
 class Panels(NamedTuple):
@@ -95,9 +95,9 @@ class Panels(NamedTuple):
             tile = Tile(vectors, self.run, self.fold, self.paired)
             k.call(strip, out, left, panel, columns, finish, upcoming, tile=tile)
 
-    def part(self, runs: Dim, most: int = DEEPEST_PART) -> Dim:
-        """The runs in each of equal parts, none deeper than `most`."""
-        return maximum(ceil_div(runs, maximum(ceil_div(runs * self.run, most), 1)), 1)
+    def part(self, runs: Dim) -> Dim:
+        """The runs in each of equal parts of a panel, none too deep for the cache."""
+        return maximum(ceil_div(runs, maximum(ceil_div(runs * self.run, _DEEPEST_PART), 1)), 1)
 
     def multiply_in_parts(
         self,
@@ -110,7 +110,7 @@ class Panels(NamedTuple):
         part: Vec,
         upcoming: Upcoming | None = None,
     ) -> None:
-        """Sums `part` runs at a time, which fit the cache better and round less.
+        """Multiplies all rows by `part` runs of the panel at a time.
 
         Unless told what else is `upcoming`, it fetches the weights that follow in memory.
         """
@@ -136,7 +136,7 @@ class Panels(NamedTuple):
                 continue
             # Many rows would each widen the weights again, so for them it is done beforehand.
             for few in k.either(left.rows <= 2 * tile_height(k.target, self.vectors[0])):
-                source = start if few else k.stack(DEEPEST_PART * self.width)
+                source = start if few else k.stack(_DEEPEST_PART * self.width)
                 for chunk in () if few else k.chunks(size, whole=True):
                     chunk.store(source, widened(chunk.load(start)))
                 self.multiply(k, out, some, source, columns, partial, ahead)

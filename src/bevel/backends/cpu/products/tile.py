@@ -22,6 +22,9 @@ _MOST_ROWS = 8
 # The sums that must be in flight to hide the latency of two FMA units.
 _CHAINS = 8
 _LINE_BYTES = 64
+# In steps of depth.
+_STRETCH = 128
+_MOST_STRETCHES = 8
 
 
 def tile_height(target: Target, vectors: int) -> int:
@@ -73,9 +76,10 @@ class Tile(NamedTuple):
     def result_vectors(self) -> int:
         return -(-self.vectors // self.fold)
 
-    def lines_per_step(self, k: Kernel) -> int:
-        """Enough prefetches for a strip of two tiles to bring in a whole panel."""
-        return -(-4 * self.vectors * k.lanes // (2 * _LINE_BYTES))
+    @property
+    def steps(self) -> int:
+        """Of one run."""
+        return self.run // self.fold
 
 
 class Upcoming(NamedTuple):
@@ -83,6 +87,13 @@ class Upcoming(NamedTuple):
 
     first: Pointer
     size: Vec
+
+
+class Partials(NamedTuple):
+    """Sums start afresh after each `stretch` of runs, as rounding errors grow with their length."""
+
+    saved: Pointer
+    stretch: Vec
 
 
 def strip(
@@ -111,21 +122,41 @@ def strip(
             (bias + v * lanes).store(value)
     tiles = (left.rows + tallest - 1) // tallest
     taller = (left.rows + tiles - 1) // tiles
-    fastest = tile.lines_per_step(k) * tile.run // tile.fold * _LINE_BYTES
-    pace = at_most(upcoming.size // at_least(tiles * left.runs, 1) + 1, fastest)
-    row, ahead = k.variable(0), k.variable(0)
+    streams = _fetch_streams(k, upcoming, tiles * left.runs, bias, tile)
+    stretch = at_least(
+        (left.runs + (_MOST_STRETCHES - 1)) // _MOST_STRETCHES, _STRETCH // tile.steps
+    )
+    partials = Partials(k.stack(_MOST_STRETCHES * k.target.registers * lanes), stretch)
+    row = k.variable(0)
     for done in k.range(tiles):
         first = row.value
+        fetches = [(start + done * left.runs * pace, pace) for start, pace in streams]
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
         for height in k.cases(count, range(tallest, 0, -1)):
             rows = [left.first + left.starts[first + i] for i in range(height)]
             _prefetch_rows(k, out, first, height, vectors)
             with k.when(finish.addend.first.address != 0):
                 _prefetch_rows(k, finish.addend, first, height, vectors)
-            sums = _sums(k, rows, left, panel, bias, (upcoming.first + ahead.value, pace), tile)
+            sums = _sums(k, rows, left, panel, bias, fetches, partials, tile)
             _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
-        ahead.value = ahead.value + pace * left.runs
+
+
+def _fetch_streams(
+    k: Kernel, upcoming: Upcoming, runs: Vec, cached: Pointer, tile: Tile
+) -> list[tuple[Pointer, Vec]]:
+    """Where to prefetch a line at each step, and how far that moves in a run.
+
+    Wide tiles have two streams, so that even a short strip brings in a whole panel. Asking the
+    second-level cache in vain costs time, so an idle stream rests on `cached`.
+    """
+    reach, count = tile.steps * _LINE_BYTES, -(-4 * tile.vectors * k.lanes // (2 * _LINE_BYTES))
+    pace = at_most(upcoming.size // at_least(runs, 1) + 1, count * reach)
+    needs = [(upcoming.size > 0) & (pace > i * reach) for i in range(count)]
+    return [
+        ((upcoming.first + i * reach).where(need, cached), select(need, pace, 0))
+        for i, need in enumerate(needs)
+    ]
 
 
 def _rows(plane: Plane, first: Vec, count: int) -> Iterator[Pointer]:
@@ -147,27 +178,27 @@ def _sums(
     left: Left,
     panel: Pointer,
     bias: Pointer,
-    fetch: tuple[Pointer, Vec],
+    fetches: Sequence[tuple[Pointer, Vec]],
+    partials: Partials,
     tile: Tile,
 ) -> list[list[Variable]]:
     """A small tile keeps several sets of sums, which take the steps of a run in turn."""
-    lanes, lines, (upcoming, pace) = k.lanes, tile.lines_per_step(k), fetch
-    vectors, steps, zero = tile.vectors, tile.run // tile.fold, k.vector(0.0)
+    lanes, vectors, zero = k.lanes, tile.vectors, k.vector(0.0)
     biases = [(bias + v * lanes).load(lanes) for v in range(tile.result_vectors)]
     sets = [
         [
             list(map(k.variable, [zero] * vectors if extra or tile.fold > 1 else biases))
             for _ in rows
         ]
-        for extra in range(max(min(_CHAINS // (len(rows) * vectors), steps), 1))
+        for extra in range(max(min(_CHAINS // (len(rows) * vectors), tile.steps), 1))
     ]
-    for index in k.range(left.runs):
+    for index in _in_stretches(k, left.runs, [x for s in sets for row in s for x in row], partials):
         offset = left.offsets[index]
-        for step in range(steps):
-            weights = panel + (index * steps + step) * (vectors * lanes)
+        for step in range(tile.steps):
+            weights = panel + (index * tile.steps + step) * (vectors * lanes)
             right = [widened((weights + v * lanes).load(lanes)) for v in range(vectors)]
-            for line in range(step * lines, (step + 1) * lines):
-                (upcoming + index * pace + line * _LINE_BYTES).prefetch(2)
+            for start, pace in fetches:
+                (start + index * pace + step * _LINE_BYTES).prefetch(2)
             for row, sums in zip(rows, sets[step % len(sets)], strict=True):
                 elements = (row + offset + step * tile.fold).load(tile.fold).repeat(lanes)
                 for total, vector in zip(sums, right, strict=True):
@@ -179,6 +210,24 @@ def _sums(
             totals = list(map(add, sum_neighbours(totals, tile.fold), biases))
         results.append(list(map(k.variable, totals)))
     return results
+
+
+def _in_stretches(
+    k: Kernel, runs: Vec, sums: Sequence[Variable], partials: Partials
+) -> Iterator[Vec]:
+    """Counts the runs, setting the sums aside after each stretch and adding them up at the end."""
+    size, used = len(sums) * k.lanes, k.variable(0)
+    for start in k.range(0, runs, partials.stretch):
+        end = at_most(start + partials.stretch, runs)
+        yield from k.range(start, end)
+        with k.when(end < runs):
+            for i, total in enumerate(sums):
+                (partials.saved + used.value + i * k.lanes).store(total.value)
+                total.value = 0
+            used.value = used.value + size
+    for place in k.range(0, used.value, size):
+        for i, total in enumerate(sums):
+            total.value = total.value + (partials.saved + place + i * k.lanes).load(k.lanes)
 
 
 def _finish(

@@ -37,8 +37,6 @@ _MOST_TILES = 48
 _FEWEST_TILES = 16
 _BLOCK_ELEMENTS = 64 * 1024
 _MOST_POINTS = 36
-# The transform back magnifies the rounding errors of long sums.
-_DEPTH_BLOCK = 64
 _BYTES_PER_CYCLE = 6
 _CACHED_BYTES = 512 * 1024
 # Rounding errors are larger than a direct convolution's, so a small gain is not taken.
@@ -125,7 +123,7 @@ def convolve(
     x, lanes = with_unit_axis(s, x, 1), s.target.lanes
     (columns, channels), points = weights.shape[:2], method[0].points * method[1].points
     depth = channels + -channels % RUN
-    panels = Panels.of(s.target, columns, RUN).folded(s.target, min(depth, _DEPTH_BLOCK), columns)
+    panels = Panels.of(s.target, columns, RUN).folded(s.target, depth, columns)
     axes = [
         Axis(x.shape[2 + i], x.strides[2 + i], frame.pads_before[i], d, n, _tile_count(n, t, d))
         for i, (n, t, d) in enumerate(
@@ -154,7 +152,7 @@ def convolve(
         _winograd,
         (x, x.strides[0], axes),
         Tensor.of(packed_array(filters, panels, lanes)),
-        Blocks(tiles, down, across, channels, columns, panels.part(len(runs), _DEPTH_BLOCK)),
+        Blocks(tiles, down, across, channels, columns, panels.part(len(runs))),
         room,
         outputs,
         items=down * across,
