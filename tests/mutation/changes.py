@@ -11,6 +11,8 @@ INTEGERS += [(1 << 31) - 1, -(1 << 31), (1 << 63) - 1, -(1 << 63)]
 FLOATS = [0.0, -1.0, 0.3, 1e-40, 1e9, 3e38, math.inf, -math.inf, math.nan]
 OPERATORS = sorted({s.name for s in onnx.defs.get_all_schemas() if not s.domain})
 DTYPES = ["?", "i1", "u1", "i4", "i8", "u8", "f2", "f4", "f8", ">f4", ">i8", "c8", "U2", "O"]
+ESCAPE = "\x1b[2J\n"
+_NAMED_BY_OTHERS = (onnx.AttributeProto, onnx.FunctionProto)
 
 
 def change_bytes(data, random):
@@ -41,7 +43,20 @@ def change_fields(data, random):
         weights = [4 if field.name in ("i", "ints", "raw_data") else 1 for _, field, _ in fields]
         [(message, field, value)] = random.choices(fields, weights)
         _change_field(message, field, value, names, random)
+    if random.random() < 0.3:
+        _add_escapes(model)
     return model.SerializeToString()
+
+
+def _add_escapes(model):
+    """To every name of a value, node or dim, so that the model means what it did."""
+    for message, field, value in list(_fields(model)):
+        if field.type != field.TYPE_STRING or isinstance(message, _NAMED_BY_OTHERS):
+            continue
+        if field.name in ("input", "output"):
+            value[:] = [name and name + ESCAPE for name in value]
+        elif field.name in ("name", "dim_param") and value:
+            setattr(message, field.name, value + ESCAPE)
 
 
 def _fields(message):
@@ -78,7 +93,7 @@ def _scalar(field, names, random):
         return random.randrange(28)
     match field.type:
         case FieldDescriptor.TYPE_STRING:
-            return random.choice([*names, "", "\x1b[2J\n"])
+            return random.choice([*names, "", ESCAPE])
         case FieldDescriptor.TYPE_BYTES:
             return random.choice([b"", b"\xff", b"cubic", b"wrap", b"ii->i", b"...,...->..."])
         case FieldDescriptor.TYPE_FLOAT | FieldDescriptor.TYPE_DOUBLE:

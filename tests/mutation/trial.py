@@ -46,7 +46,8 @@ def try_mutant(number):
             feeds = make_feeds(model, dims=_SIZES)
         stage = "run"
         session.run(feeds)
-    except bevel.BevelError:
+    except bevel.BevelError as error:
+        assert "\x1b" not in str(error), "a name in this message can drive a terminal"
         return stage
     return "ran"
 
