@@ -17,7 +17,7 @@ from bevel.graph import Node
 from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Pointer, first_lanes
+from bevel.jit.memory import Index, Pointer, first_lanes
 from bevel.jit.values import F32, I64, Vec, at_least, at_most, fma, select
 from bevel.jit.vector_math import exp_negative
 
@@ -130,7 +130,8 @@ def _attention(
         batch, index, slab = k.unravel(item, [0, heads, slabs])
         first, count = k.share(sizes.queries, slabs, slab)
         indices = (index, index, index // per_key, index // per_value, index, index)
-        places = zip(stacks, indices, (first, first, 0, 0, first, first), strict=True)
+        rows: list[Index] = [first, first, 0, 0, first, first]
+        places = zip(stacks, indices, rows, strict=True)
         planes: list[Any] = [x and x.at(k, [batch, i], row, 0) for x, i, row in places]
         head = Head(*planes)
         own = sizes._replace(queries=count, keys=_keys_in_use(k, head.mask, count, sizes.keys))
@@ -270,5 +271,5 @@ def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> Non
                 for i in range(RUN):
                     (head.values.row(key + _AHEAD + i) + chunk.start).prefetch()
                 a, b, c, d = (head.values.load(j, chunk) for j in others)
-                total = fma(a, shares[0], b * shares[1]) + fma(c, shares[2], d * shares[3])
-                chunk.store(out, fma(total, factor, chunk.load(out)))
+                mixed = fma(a, shares[0], b * shares[1]) + fma(c, shares[2], d * shares[3])
+                chunk.store(out, fma(mixed, factor, chunk.load(out)))

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from bevel.backends.cpu.destinations import Margins
 from bevel.backends.cpu.kernels.copying import laid_out, padded, reshaped
-from bevel.backends.cpu.products import depthwise, winograd
+from bevel.backends.cpu.products import depthwise
 from bevel.backends.cpu.products.epilogue import Epilogue
 from bevel.backends.cpu.products.precision import in_pairs, takes_pairs
 from bevel.backends.cpu.products.product import multiply
+from bevel.backends.cpu.products.winograd import kernel as winograd
+from bevel.backends.cpu.products.winograd.choice import method_for
 from bevel.backends.cpu.registry import MARGINS, emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, channels_last, typical
@@ -33,7 +35,7 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     frame, order = window(node), channels_last(x.rank)
-    method, alone = winograd.method_for(node, s.target), depthwise.suits(node)
+    method, alone = method_for(node, s.target), depthwise.suits(node)
     # With gaps, a direct convolution reads its weights again for each row of the image.
     gaps = alone or method is not None or x.rank == 3 or typical(w.size) <= _FEW_WEIGHTS
     after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank), gaps=gaps)
@@ -61,7 +63,7 @@ def _margins(node: Node, s: Schedule) -> Margins | None:
     frame = window(node)
     if node.output.dtype != F32 or not any(n != 0 for n in (*frame.pads_before, *frame.pads_after)):
         return None
-    if depthwise.suits(node) or winograd.method_for(node, s.target):
+    if depthwise.suits(node) or method_for(node, s.target):
         return None
     return (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
+from bevel.backends.cpu.kernels.copying import laid_out, reshaped, with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.cpu.tensor import Tensor, typical
 from bevel.dims import Dim, Expr, ceil_div, maximum, minimum
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
@@ -21,6 +21,8 @@ from bevel.ops.window import Window, window
 
 _TILE = 8
 _LONGEST_KERNEL = 64
+# A channel with several filters is repeated for each. More would fill the lanes of a product.
+_MOST_COPIES = 8
 _BLOCK_WIDTH = 512
 _BLOCK_HEIGHT = 4
 
@@ -63,14 +65,14 @@ class Block(NamedTuple):
     top: Vec
     left: Vec
     rows: Vec
-    count: Vec
+    columns: Vec
     out_stride: Index
     addend_stride: Index
 
 
 def suits(node: Node) -> bool:
     group, shape = node.attributes.get("group", 1), present(node.inputs)[1].shape
-    alone = group > 1 and shape[:2] == (group, 1)
+    alone = group > 1 and shape[1] == 1 and typical(shape[0]) <= _MOST_COPIES * group
     return alone and len(shape) <= 4 and window(node).kernel[-1] <= _LONGEST_KERNEL
 
 
@@ -78,6 +80,9 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     """`x` is [batch, channels, height, width], and the epilogue's tensors have channels last."""
     x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (1, 2, 3, 0))
     batch, height, width, channels = epilogue.sums.shape
+    if channels != x.shape[1]:
+        copies = x.permute((0, 2, 3, 1)).repeated(4, channels // x.shape[1])
+        x = reshaped(s, copies, (batch, *x.shape[2:], channels)).unpermute((0, 2, 3, 1))
     before, after = (
         frame.extents[1] if isinstance(pad, Expr) else pad
         for pad in (frame.pads_before[1], frame.pads_after[1])
@@ -92,7 +97,7 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     work = ceil_div(channels, s.target.lanes) * (prod(frame.kernel) + epilogue.cycles)
     s.launch(
         _depthwise,
-        Image(x, *x.shape[2:], channels, *x.strides[2:], filters),
+        Image(x, x.shape[2], x.shape[3], channels, x.strides[2], x.strides[3], filters),
         Down(frame.kernel[0], frame.strides[0], frame.dilations[0]),
         (x.strides[0], *frame.pads_before),
         (height, width, down, across),
@@ -157,9 +162,9 @@ def _block(
             below = (image.height - top + window.dilation - 1) // window.dilation
             ends[row] = at_most(below, window.kernel)
     for tile in line.tiles:
-        with k.when(block.count >= tile):
-            for start in k.range(0, block.count, tile):
-                first = at_most(start, block.count - tile)
+        with k.when(block.columns >= tile):
+            for start in k.range(0, block.columns, tile):
+                first = at_most(start, block.columns - tile)
                 left = block.left + first * line.stride
                 for chunk in k.chunks(image.channels, whole=line.whole_vectors):
                     bias = (finish.bias + chunk.start).where(finish.bias.address != 0, zeros)

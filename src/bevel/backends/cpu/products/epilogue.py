@@ -92,8 +92,8 @@ class Epilogue:
         recipe = self.formula and Recipe.of(self.formula)
         outputs = Outputs(
             Stack.of(self.sums),
-            self.bias and Stack.of(self.bias),
-            self.addend and Stack.of(self.addend),
+            Stack.of(self.bias) if self.bias else None,
+            Stack.of(self.addend) if self.addend else None,
             self.limits,
             tuple(map(Stack.of, (self.result, *self.operands))) if recipe else (),
             recipe.numbers if recipe else (),

@@ -10,20 +10,17 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip, tile_height
+from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.dims import Dim, Expr, ceil_div, maximum, product
+from bevel.dims import Dim, Expr, ceil_div, product
 from bevel.graph import Array
 from bevel.jit.across import transpose
 from bevel.jit.commands import Command
-from bevel.jit.halves import widened
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import F32, U8, Vec, at_least, at_most, select
-
-_DEEPEST_PART = 384
+from bevel.jit.values import F32, U8, Vec, at_most
 
 
 class Panels(NamedTuple):
@@ -94,52 +91,6 @@ class Panels(NamedTuple):
         for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
             tile = Tile(vectors, self.run, self.fold, self.paired)
             k.call(strip, out, left, panel, columns, finish, upcoming, tile=tile)
-
-    def part(self, runs: Dim) -> Dim:
-        """The runs in each of equal parts of a panel, none too deep for the cache."""
-        return maximum(ceil_div(runs, maximum(ceil_div(runs * self.run, _DEEPEST_PART), 1)), 1)
-
-    def multiply_in_parts(
-        self,
-        k: Kernel,
-        out: Plane,
-        left: Left,
-        panel: Pointer,
-        columns: Vec,
-        finish: Finish,
-        part: Vec,
-        upcoming: Upcoming | None = None,
-    ) -> None:
-        """Multiplies all rows by `part` runs of the panel at a time.
-
-        Unless told what else is `upcoming`, it fetches the weights that follow in memory.
-        """
-        plain, run_size = Finish.plain(k), self.pitch(k, columns) * self.run
-        for done in k.range(0, at_least(left.runs, 1), part):
-            runs = at_most(left.runs - done, part)
-            first, last = done == 0, done + runs >= left.runs
-            stride = select(first, finish.addend.stride, out.stride)
-            partial = Finish(
-                finish.bias.where(first, plain.bias),
-                Plane(finish.addend.first.where(first, out.first), stride),
-                select(last, finish.low, plain.low),
-                select(last, finish.high, plain.high),
-            )
-            some, start = (
-                left._replace(offsets=left.offsets + done, runs=runs),
-                panel + done * run_size,
-            )
-            size = runs * run_size
-            ahead = upcoming or Upcoming((start + size).cast(U8), size * panel.dtype.itemsize)
-            if panel.dtype == F32:
-                self.multiply(k, out, some, start, columns, partial, ahead)
-                continue
-            # Many rows would each widen the weights again, so for them it is done beforehand.
-            for few in k.either(left.rows <= 2 * tile_height(k.target, self.vectors[0])):
-                source = start if few else k.stack(_DEEPEST_PART * self.width)
-                for chunk in () if few else k.chunks(size, whole=True):
-                    chunk.store(source, widened(chunk.load(start)))
-                self.multiply(k, out, some, source, columns, partial, ahead)
 
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:

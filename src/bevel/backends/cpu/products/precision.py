@@ -26,7 +26,7 @@ def narrowest(weights: Array, target: Target) -> Array:
     if weights.size < _FEWEST_WEIGHTS or (bits.flat[:4096] & 0x1FFF).any():
         return weights
     if not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
-        return (bits >> 16).astype(U16)
+        return np.asarray(bits >> 16, U16)
     with np.errstate(over="ignore"):
         halves = weights.astype(F16)
     return halves if widens_float16(target) and np.array_equal(halves, weights) else weights

@@ -5,46 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bevel.backends.cpu.products.block import multiply_block
+from bevel.backends.cpu.products.blocking import MOST_ROWS, SMALL_WEIGHTS, Blocks, choose_blocks
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
-from bevel.backends.cpu.products.tile import Left, Upcoming, tile_height
+from bevel.backends.cpu.products.tile import Left
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I64, U8, Vec, at_least, at_most
+from bevel.jit.values import I64, Vec, at_most
 from bevel.ops.fused import Formula
 
 RUN = 4
-_MOST_ROWS = 384
-_FEWEST_ROWS = 48
-# In elements: a block of the left matrix, and one of the result, share the second-level cache with
-# two panels.
-_LEFT_BLOCK = 64 * 1024
-_RESULT_BLOCK = 16 * 1024
-_SMALL_WEIGHTS = 32 * 1024
-_ITEMS_PER_THREAD = 4
-_ITEM_CYCLES = 40_000
 
 
 class Axes(NamedTuple):
     sizes: Sequence[Any]
     strides: Sequence[Any]
-
-
-class Blocks(NamedTuple):
-    """An item is one of `down` × `across` blocks of a result of `rows` × `columns`."""
-
-    outer: tuple[Any, ...]
-    rows: Any
-    columns: Any
-    down: Any
-    across: Any
-    block_columns: Any
-    runs: Any
-    block_runs: Any
 
 
 def multiply(
@@ -75,7 +55,9 @@ def multiply(
     sizes, (steps,) = coalesce(lead[split:], [left.strides[split:count]])
     # Windows overlap, so a row may bring fewer new elements than it reads.
     fresh = min(typical(depth), max(abs(typical(steps[-1])), 1) * 3) if steps else 1
-    blocks = _blocks(s, tuple(lead[a] for a in outer), rows, columns, offsets.size, fresh, panels)
+    blocks = choose_blocks(
+        s, tuple(lead[a] for a in outer), rows, columns, offsets.size, fresh, panels
+    )
     outputs, formula = epilogue.viewed(stacked).argument()
     vectors = ceil_div(minimum(blocks.block_columns, columns), s.target.lanes)
     s.launch(
@@ -89,7 +71,7 @@ def multiply(
         complaint=COMPLAINT,
         panels=panels,
         formula=formula,
-        small_weights=isinstance(depth, int) and 0 < typical(depth * columns) <= _SMALL_WEIGHTS,
+        small_weights=isinstance(depth, int) and 0 < typical(depth * columns) <= SMALL_WEIGHTS,
     )
 
 
@@ -102,40 +84,6 @@ def _first_row_axis(lead: Sequence[Dim], weights: Tensor, tensors: Sequence[Tens
     return len(lead)
 
 
-def _blocks(
-    s: Schedule,
-    outer: tuple[Dim, ...],
-    rows: Dim,
-    columns: Dim,
-    runs: Dim,
-    fresh: int,
-    panels: Panels,
-) -> Blocks:
-    most = min(max(_LEFT_BLOCK // max(fresh, 1), _FEWEST_ROWS), _MOST_ROWS)
-    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
-    count = -(-typical(columns) // panels.width)
-    height, depth = tile_height(s.target, panels.vectors[0]), typical(runs) * panels.run
-    # Small weights stay in cache, so blocks span the result's rows and write memory in order. A
-    # thread then also meets the same rows in the next layer.
-    if depth * typical(columns) <= _SMALL_WEIGHTS and typical(rows) >= 2 * height * s.threads:
-        group = count
-        most = min(max(_RESULT_BLOCK // max(typical(columns), 1) // 24 * 24, 24), most)
-    else:
-        group = max(_RESULT_BLOCK // (min(most, max(typical(rows), 1)) * panels.width), 1)
-        group = min(group, max(count // wanted, 1))
-    across, down = ceil_div(columns, group * panels.width), ceil_div(rows, most)
-    if s.threads > 1:
-        others = maximum(product(outer) * across, 1)
-        row_cycles = group * panels.vectors[0] * (depth // 2 + 1)
-        worthwhile = rows // max(2 * height, _ITEM_CYCLES // max(row_cycles, 1))
-        down = maximum(down, minimum(ceil_div(wanted, others), worthwhile))
-        # The same number of items for each thread.
-        unit = ceil_div(s.threads, others) if typical(across) > 2 else s.threads
-        down = minimum(ceil_div(down, unit) * unit, ceil_div(rows, height))
-    block_runs = panels.part(runs)
-    return Blocks(outer, rows, columns, down, across, group * panels.width, runs, block_runs)
-
-
 def depth_offsets(s: Schedule, sizes: Sequence[Dim], strides: Sequence[Dim]) -> tuple[Tensor, int]:
     """The offset of each run of a row's elements, and the length of a run."""
     sizes, (strides,) = coalesce(sizes, [strides])
@@ -146,7 +94,7 @@ def depth_offsets(s: Schedule, sizes: Sequence[Dim], strides: Sequence[Dim]) -> 
     if not any(isinstance(n, Expr) for n in (*sizes, *strides)):
         table = np.zeros((), np.int64)
         for size, stride in zip(sizes, strides, strict=True):
-            table = np.add.outer(table, np.arange(typical(size)) * stride)
+            table = np.add.outer(table, np.arange(typical(size)) * typical(stride))
         return s.shared(table.reshape(-1)), run
     with s.once_per_shape():
         offsets = s.allocate(I64, (product(sizes),))
@@ -186,7 +134,7 @@ def _product(
     small_weights: bool,
 ) -> None:
     (left, left_strides, row_axes, offsets), (right, right_strides) = left_side, right_side
-    starts, depth = k.stack(_MOST_ROWS + k.lanes, I64), blocks.runs * panels.run
+    starts, depth = k.stack(MOST_ROWS + k.lanes, I64), blocks.runs * panels.run
     k.flush_subnormals()
     for item in k.items():
         *outer, down, across = k.unravel(item, [*blocks.outer, blocks.down, blocks.across])
@@ -195,24 +143,16 @@ def _product(
         end = at_most(begin + blocks.block_columns, blocks.columns)
         list_starts(k, starts, row_axes, row, rows)
         first, weights = left + k.dot(outer, left_strides), right + k.dot(outer, right_strides)
-        left_rows = Left(first, starts, rows, offsets, blocks.runs)
-        for column, columns in panels.across(k, begin, end):
-            panels.multiply_in_parts(
-                k,
-                outputs.sums.at(k, outer, row, column),
-                left_rows,
-                weights + column * depth,
-                columns,
-                outputs.finish(k, outer, row, column),
-                blocks.block_runs,
-                _next_rows(left_rows, column, blocks.columns, columns) if small_weights else None,
-            )
-        outputs.complete(k, formula, rows, end - begin, outer, row, begin)
-
-
-def _next_rows(left: Left, column: Vec, total: Vec, columns: Vec) -> Upcoming:
-    """Weights that stay in cache need no fetching, so each panel fetches part of the next rows."""
-    last = left.starts[left.rows - 1]
-    share = at_least(last - left.starts[0], 0) // total + 1
-    first = left.first + last + left.offsets[left.runs - 1] + share * column
-    return Upcoming(first.cast(U8), share * columns * 4)
+        place = (outer, row, begin)
+        k.call(
+            multiply_block,
+            outputs.sums.at(k, *place),
+            Left(first, starts, rows, offsets, blocks.runs),
+            weights + begin * depth,
+            end - begin,
+            outputs.finish(k, *place),
+            blocks.block_runs,
+            panels=panels,
+            cached=small_weights,
+        )
+        outputs.complete(k, formula, rows, end - begin, *place)

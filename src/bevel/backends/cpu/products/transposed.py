@@ -78,7 +78,7 @@ def _phase_filters(
     if w.array is not None:
         array = np.zeros([typical(n) for n in shape], np.float32)
         places = (slice(0, e, d) for e, d in zip(frame.extents, frame.dilations, strict=True))
-        array[(..., *places)] = w.array
+        array[:, :, *places] = w.array
         spread = Tensor.of(array)
     else:
         inner = spread = s.allocate(F32, shape)

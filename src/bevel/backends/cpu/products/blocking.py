@@ -1,0 +1,72 @@
+"""Cutting a product into items that fit the second-level cache and keep all threads busy."""
+
+from typing import Any, NamedTuple
+
+from bevel.backends.cpu.products.block import DEEPEST_PART, part_runs
+from bevel.backends.cpu.products.panels import Panels
+from bevel.backends.cpu.products.tile import tile_height
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import typical
+from bevel.dims import Dim, ceil_div, maximum, minimum, product
+
+MOST_ROWS = 384
+# These count elements.
+SMALL_WEIGHTS = 32 * 1024
+_LEFT_BLOCK = 64 * 1024
+_RESULT_BLOCK = 16 * 1024
+_DEEP_RESULT_BLOCK = 64 * 1024
+# The heights of all full tiles divide this.
+_ROW_UNIT = 24
+_ITEMS_PER_THREAD = 4
+_ITEM_CYCLES = 40_000
+
+
+class Blocks(NamedTuple):
+    """An item is one of `down` × `across` blocks of a result of `rows` × `columns`."""
+
+    outer: tuple[Any, ...]
+    rows: Any
+    columns: Any
+    down: Any
+    across: Any
+    block_columns: Any
+    runs: Any
+    block_runs: Any
+
+
+def choose_blocks(
+    s: Schedule,
+    outer: tuple[Dim, ...],
+    rows: Dim,
+    columns: Dim,
+    runs: Dim,
+    fresh: int,
+    panels: Panels,
+) -> Blocks:
+    """Each row reads about `fresh` elements that the one before did not."""
+    height, depth = tile_height(s.target, panels.vectors[0]), typical(runs) * panels.run
+    most = min(_LEFT_BLOCK // min(max(fresh, 1), DEEPEST_PART), MOST_ROWS)
+    count = max(-(-typical(columns) // panels.width), 1)
+    panel_results = min(most, max(typical(rows), 1)) * panels.width
+    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
+    if depth * typical(columns) <= SMALL_WEIGHTS and typical(rows) >= 2 * height * s.threads:
+        # Whole rows are written in order, and a thread meets the same ones in the next layer.
+        group, fitting = count, _RESULT_BLOCK // max(typical(columns), 1)
+        most = min(max(fitting // _ROW_UNIT, 1) * _ROW_UNIT, most)
+    elif fresh > DEEPEST_PART:
+        # Each part of the left side serves many panels, while their sums wait in the cache.
+        groups = max(-(-count * panel_results // _DEEP_RESULT_BLOCK), s.threads)
+        group, wanted = -(-count // groups), s.threads
+    else:
+        group = max(min(_RESULT_BLOCK // panel_results, count // wanted), 1)
+    width = group * panels.width
+    across, down = ceil_div(columns, width), ceil_div(rows, most)
+    if s.threads > 1:
+        others = maximum(product(outer) * across, 1)
+        row_cycles = group * panels.vectors[0] * (depth // 2 + 1)
+        worthwhile = rows // max(2 * height, _ITEM_CYCLES // max(row_cycles, 1))
+        down = maximum(down, minimum(ceil_div(wanted, others), worthwhile))
+        # The same number of items for each thread.
+        unit = ceil_div(s.threads, others)
+        down = minimum(ceil_div(down, unit) * unit, ceil_div(rows, height))
+    return Blocks(outer, rows, columns, down, across, width, runs, part_runs(runs, panels.run))

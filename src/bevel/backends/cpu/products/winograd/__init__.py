@@ -1,0 +1,1 @@
+"""Convolution of stride one with fewer multiplications, in tiles."""
