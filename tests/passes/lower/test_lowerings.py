@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.passes.rewriting import i64, lowered
-from tests.support import random_floats
+from tests.support import onnx_model, random_floats
+from tests.support.guarded import guarded_session
 
 
 def check(call, inputs, feeds=None, *, outputs="y", **more):
@@ -193,3 +194,10 @@ def test_attention_with_a_cache_and_a_cap():
     call = "Attention<q_num_heads=4, kv_num_heads=2, softcap=2.0, is_causal=1>(q, k, v, , pk, pv)"
     inputs = "float[N,3,16] q, float[N,3,8] k, float[N,3,8] v, float[N,2,P,4] pk, float[N,2,P,4] pv"
     check(call, inputs, outputs="y, keys, values", opset=23)
+
+
+def test_bytes_are_interpolated_as_floats_and_rounded():
+    text = 'g (uint8[1,4] x) => (y) { y = Resize<mode="linear">(x, , by) }'
+    session = guarded_session(onnx_model(text, by=np.float32([1, 2])))
+    y = session.run({"x": np.uint8([[0, 255, 10, 13]])})["y"]
+    assert (y.dtype, y.tolist()) == (np.uint8, [[0, 64, 191, 194, 71, 11, 12, 13]])

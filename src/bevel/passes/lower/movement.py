@@ -48,7 +48,7 @@ def space_to_depth(
 
 
 @lowering("Upsample", "Resize")
-def old_resize(
+def resize(
     patch: Patch,
     x: Value,
     *inputs: Value | None,
@@ -57,16 +57,26 @@ def old_resize(
     scales: Sequence[float] = (),
 ) -> Value | None:
     """Before opset 11, nearest rounded down on an axis that grew, and up on one that shrank."""
-    if (node.op == "Resize" and node.version >= 11) or node.version < 7:
+    if node.version < 7:
         return None
+    if node.op == "Resize" and node.version >= 11:
+        return _interpolated_bytes(patch, x) if mode != "nearest" else None
     factors = inputs[0] if inputs and inputs[0] else patch.constant(scales, np.float32)
 
-    def resize(y: Value, by: Value, rounding: str) -> Value:
+    def scaled(y: Value, by: Value, rounding: str) -> Value:
         options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
         return patch.add("Resize", y, None, by, mode=mode, **options)
 
     only_grows = factors.constant is not None and np.all(factors.constant >= 1)
     if mode != "nearest" or node.op == "Upsample" or only_grows:
-        return resize(x, factors, "floor")
-    shrunk = resize(x, patch.add("Min", factors, 1), "ceil")
-    return resize(shrunk, patch.add("Max", factors, 1), "floor")
+        return scaled(x, factors, "floor")
+    shrunk = scaled(x, patch.add("Min", factors, 1), "ceil")
+    return scaled(shrunk, patch.add("Max", factors, 1), "floor")
+
+
+def _interpolated_bytes(patch: Patch, x: Value) -> Value | None:
+    if x.dtype not in (np.int8, np.uint8):
+        return None
+    y = patch.copy(patch.node, patch.cast(x, np.float32), *patch.node.inputs[1:]).output
+    limits = np.iinfo(x.dtype.name)
+    return patch.cast(patch.add("Clip", patch.add("Round", y), limits.min, limits.max), x.dtype)
