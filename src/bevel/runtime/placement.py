@@ -25,7 +25,10 @@ class Unsupported(BevelError):
             for (_, reason), nodes in list(first.items())[:_MOST_LISTED]
         ]
         separator = "\n  " if len(lines) > 1 else " "
-        super().__init__(separator.join(["no listed backend can run", *lines]))
+        message = separator.join(["no listed backend can run", *lines])
+        if any(map(_is_for_onnxruntime, placements)):
+            message += "\nfor com.microsoft operators, add 'onnxruntime' to the backends"
+        super().__init__(message)
 
 
 class Placement(NamedTuple):
@@ -107,6 +110,11 @@ def give_origins(graph: Graph) -> None:
         for node, number in node_ids(body).items():
             name = node.name or next((value.name for value in present(node.outputs)), "")
             node.origins = node.origins or (Origin(number, name, node.op, scope),)
+
+
+def _is_for_onnxruntime(placement: Placement) -> bool:
+    was_asked = any(name.startswith("onnxruntime") for name, _ in placement.declined)
+    return placement.node.domain == "com.microsoft" and not was_asked
 
 
 def _declines(backend: Backend, node: Node, typed: bool) -> str | None:

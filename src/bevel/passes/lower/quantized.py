@@ -52,7 +52,8 @@ def _centred(patch: Patch, x: Value, zero_point: Value | None, axis: int) -> Val
     return arithmetic(patch, "Sub", as_float(patch, x), zero)
 
 
-def _real(patch: Patch, x: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+def real(patch: Patch, x: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+    """The floats that quantized `x` stands for. A vector of scales lies along `axis`."""
     if scale.rank > 1 or zero_point.rank > 1:
         return patch.add(
             "Mul", _centred(patch, x, zero_point, axis), _shaped(patch, scale, x, axis)
@@ -68,15 +69,15 @@ def quantized_matmul(patch: Patch, *operands: Value) -> Value | None:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     if y_zero.dtype not in _BYTES or y_scale.size != 1:
         return None
-    left = _real(patch, a, a_scale, a_zero, max(a.rank - 2, 0))
-    right = _real(patch, b, b_scale, b_zero, b.rank - 1)
+    left = real(patch, a, a_scale, a_zero, max(a.rank - 2, 0))
+    right = real(patch, b, b_scale, b_zero, b.rank - 1)
     return patch.add("QuantizeLinear", patch.add("MatMul", left, right), y_scale, y_zero)
 
 
 @lowering("QLinearConv")
 def quantized_conv(patch: Patch, *operands: Value, node: Node) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
-    reals = [_real(patch, x, x_scale, x_zero, 1), _real(patch, w, w_scale, w_zero, 0)]
+    reals = [real(patch, x, x_scale, x_zero, 1), real(patch, w, w_scale, w_zero, 0)]
     if bias := node.input(8):
         scale = arithmetic(patch, "Mul", w_scale, patch.reshape(x_scale, ()))
         reals.append(arithmetic(patch, "Mul", as_float(patch, bias), scale))
