@@ -122,3 +122,10 @@ def test_pickles_are_not_loaded(tmp_path):
     np.save(tmp_path / "x.npy", np.array([{}], object))
     with pytest.raises(bevel.BevelError, match="pickle"):
         load_feeds(tmp_path / "x.npy", ["x"])
+
+
+def test_a_mask_covers_the_cache_and_the_new_tokens():
+    text = """g (int64[B, S] ids, int64[B, T] mask, float[B, 2, P, 4] past) => (y) {
+        y = Neg(past)
+    }"""
+    assert feeds_for(text, shapes={"ids": (1, 3)}, dims={"P": 7})["mask"].shape == (1, 10)

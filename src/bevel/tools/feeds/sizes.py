@@ -17,6 +17,7 @@ def choose_shapes(
     sizes = dict(dims) | _bound_by(graph.inputs, shapes)
     usual = _usual_sizes(graph.inputs, sizes)
     if usual:
+        usual |= _mask_lengths(graph.inputs, sizes, usual)
         sizes |= _solve(_infer_facts(graph, sizes), sizes, usual)
     return {value.name: _shape_of(value, shapes, sizes) for value in graph.inputs}
 
@@ -54,6 +55,21 @@ def _usual_sizes(inputs: Iterable[Value], bound: Mapping[str, int]) -> dict[str,
         for name, place in places.items()
         if name not in bound
     }
+
+
+def _mask_lengths(
+    inputs: Sequence[Value], bound: Mapping[str, int], usual: Mapping[str, int]
+) -> dict[str, int]:
+    """A decoder's mask covers the cache and the new tokens, and no shape rule need say so."""
+    masks = [value for value in inputs if "mask" in value.name.lower()]
+    others = [value for value in inputs if value not in masks and value.type.shape]
+    tokens = [v.shape[1] for v in others if v.rank in (2, 3)]
+    caches = [v.shape[-2] for v in others if v.rank >= 4 and isinstance(v.shape[-1], int)]
+    if not tokens or not caches or isinstance(caches[0], int):
+        return {}
+    own = symbols_of(dim for mask in masks for dim in (mask.type.shape or ())[-1:])
+    own -= symbols_of(dim for value in others for dim in value.shape)
+    return dict.fromkeys(own & usual.keys(), substitute(tokens[0] + caches[0], {**bound, **usual}))
 
 
 def _is_batch(name: str, value: Value, axis: int) -> bool:
