@@ -18,7 +18,7 @@ MOST_TILES = 48
 _FEWEST_TILES = 16
 _BLOCK_ELEMENTS = 64 * 1024
 _MOST_POINTS = 36
-_BYTES_PER_CYCLE = 6
+_BYTES_PER_CYCLE = 7
 _CACHED_BYTES = 512 * 1024
 # Rounding errors are larger than a direct convolution's, so a small gain is not taken.
 _WORTHWHILE = 0.8
@@ -29,7 +29,7 @@ def method_for(node: Node, target: Target) -> Method | None:
     frame, weights = window(node), present(node.inputs)[1].constant
     if weights is None or weights.ndim > 4 or node.attributes.get("group", 1) != 1:
         return None
-    outputs, channels = weights.shape[:2]
+    outputs, channels = map(int, weights.shape[:2])
     if set(frame.strides) != {1} or channels < 16 or not outputs or not np.isfinite(weights).all():
         return None
     frame, image = frame.as_2d(), [1, *map(typical, node.output.shape[2:])][-2:]

@@ -1,7 +1,7 @@
 """The kernel: transform a block of tiles, multiply for each point, and transform back.
 
-An item takes its tiles all the way, so the transformed image never leaves the cache. With dilation, a tile's pixels are that far
-apart, and the phases between them are further tiles.
+An item takes its tiles all the way, so the transformed image never leaves the cache. With dilation,
+a tile's pixels are that far apart, and the phases between them are further tiles.
 """
 
 from collections.abc import Iterator, Sequence
