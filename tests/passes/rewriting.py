@@ -15,7 +15,6 @@ from bevel.passes.fuse import fuse
 from bevel.passes.infer import canonicalize
 from bevel.passes.lower import lower_node
 from tests.support import assert_close, onnx_model, random_floats, run_onnxruntime
-from tests.support.guarded import guarded_session
 
 STRUCTURAL = """
     MatMul Conv ConvTranspose MaxPool AveragePool ReduceSum ReduceMean ReduceMax ReduceMin
@@ -88,16 +87,14 @@ def run(graph, feeds):
     return {value.name: array(value) for value in graph.outputs}
 
 
-def _checked(text, feeds, transform, opset=21, tolerance=2e-5, natively=False, **constants):
-    """`natively` is for what ONNX's reference implementation gets wrong."""
+def _checked(text, feeds, transform, opset=21, tolerance=2e-5, **constants):
     proto = onnx_model(text, opset, **constants)
     feeds = {info.name: _made_up(info, seed) for seed, info in enumerate(proto.graph.input)} | (
         feeds or {}
     )
     graph = lowered_graph(proto.SerializeToString(), feeds)
     transform(graph)
-    actual = guarded_session(proto).run(feeds) if natively else run(graph, feeds)
-    assert_close(actual, run_onnxruntime(proto, feeds), tolerance)
+    assert_close(run(graph, feeds), run_onnxruntime(proto, feeds), tolerance)
     return graph
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,18 @@ from bevel.ops import protos
 from bevel.ops.registry import MEANINGS, Unhandled
 
 Evaluator = Callable[[Sequence[Any]], list[Any]]
+
+# ONNX's reference implementation lacks or mistakes these before the given opset. Lowering them
+# gives operators that it has right.
+_RIGHT_SINCE = {
+    "BatchNormalization": 14,
+    "Hardmax": 13,
+    "Resize": 11,
+    "Scatter": inf,
+    "Upsample": inf,
+}
+# It has these only from the given opset on, where they mean the same for the earlier types.
+_SAME_AS_IN = {"DequantizeLinear": 19}
 
 
 def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
@@ -62,6 +75,8 @@ def unknown_operator(node: Node) -> str | None:
         return "it has a subgraph"
     if protos.schema(node.op_type, node.domain, node.version) is None:
         return f"ONNX defines no operator {quoted(node.op)} at opset {node.version}"
+    if node.version < _RIGHT_SINCE.get(node.op, 0):
+        return f"it does not have this operator as of opset {node.version}"
     return None
 
 
@@ -89,7 +104,8 @@ def _reference(node: Node) -> Evaluator:
     ]
     outputs = [helper.make_empty_tensor_value_info(value.name) for value in present(node.outputs)]
     graph = helper.make_graph([proto], "node", inputs, outputs)
-    session = ReferenceEvaluator(graph, opsets={**node.graph.opsets, node.domain: node.version})
+    version = max(node.version, _SAME_AS_IN.get(node.op, 0))
+    session = ReferenceEvaluator(graph, opsets={**node.graph.opsets, node.domain: version})
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}

@@ -1,16 +1,16 @@
 """Operators that slide a window: convolutions and pools."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bevel import dims
 from bevel.dims import Dim, Facts
 from bevel.errors import quoted
-from bevel.graph import Node, Shape, TensorType, Value, present
+from bevel.graph import Array, Graph, Node, Shape, TensorType, Value, present
 from bevel.ops.checks import MOST_AXES, check, check_rank, check_shape, common_dtype, one_of
-from bevel.ops.registry import rule
+from bevel.ops.registry import meaning, rule
 
 _LARGEST = (1 << 31) - 1
 _WEIGHT_PORTS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -165,6 +165,29 @@ def conv_transpose(
     return TensorType(common_dtype(x, w, bias), (x.shape[0], channels, *image))
 
 
+@meaning("ConvTranspose")
+def _conv_transpose(
+    x: Array, w: Array, bias: Array | None = None, *, node: Node, group: int = 1
+) -> Array:
+    """Each tap adds a strided copy of the image. ONNX's reference gets groups wrong."""
+    sized = Graph().add(node.op, x, w, **node.attributes)
+    frame: Any = window(sized)
+    shape: Any = sized.output.shape
+    wide, image = np.result_type(x.dtype, np.float32), x.shape[2:]
+    full: Any = _uncropped(sized, image, frame)
+    room = [n - min(after, 0) for n, after in zip(full, frame.pads_after, strict=True)]
+    y = np.zeros((*shape[:2], *room), wide)
+    inputs = x.astype(wide).reshape(len(x), group, len(w) // group, np.prod(image))
+    weights = w.astype(wide).reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
+    for tap in np.ndindex(frame.kernel):
+        axes = zip(tap, frame.dilations, frame.strides, image, strict=True)
+        places = (slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)
+        y[:, :, *places] += (weights[..., *tap] @ inputs).reshape(*shape[:2], *image)
+    kept = (slice(at, at + n) for at, n in zip(frame.pads_before, shape[2:], strict=True))
+    offset = 0 if bias is None else bias.reshape(-1, *[1] * len(image))
+    return np.asarray(y[:, :, *kept] + offset, x.dtype)
+
+
 @rule("MaxPool", "AveragePool", "LpPool")
 def pool(
     x: Value, *, node: Node, facts: Facts, ceil_mode: int = 0, auto_pad: str = ""
@@ -177,6 +200,29 @@ def pool(
         image = _positions(x, frame, facts, bool(ceil_mode))
     shape = (*x.shape[:2], *image)
     return [x.type.with_shape(shape), TensorType(np.dtype(np.int64), shape)]
+
+
+@meaning("MaxPool")
+def _max_pool(x: Array, *, node: Node, storage_order: int = 0) -> list[Array]:
+    """Among equal elements the first wins. ONNX's reference gets uneven pads wrong."""
+    sized = Graph(opsets={"": node.version}).add(node.op, x, **node.attributes)
+    frame: Any = window(sized)
+    shape: Any = sized.output.shape
+    places = np.arange(x.size).reshape(x.shape)
+    if storage_order:
+        places = places.reshape(*x.shape[:2], *x.shape[:1:-1])
+        places = places.transpose(0, 1, *range(x.ndim - 1, 1, -1))
+    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    best, found = np.full(shape, lowest, x.dtype), np.full(shape, -1)
+    for tap in np.ndindex(frame.kernel):
+        axes = zip(tap, frame.dilations, frame.strides, frame.pads_before, shape[2:], strict=True)
+        sources = [np.arange(n) * s + t * d - before for t, d, s, before, n in axes]
+        inside = [(at >= 0) & (at < n) for at, n in zip(sources, x.shape[2:], strict=True)]
+        to = (..., *np.ix_(*inside))
+        at = (..., *np.ix_(*(at[mask] for at, mask in zip(sources, inside, strict=True))))
+        wins = (x[at] > best[to]) | (found[to] < 0)
+        best[to], found[to] = np.where(wins, x[at], best[to]), np.where(wins, places[at], found[to])
+    return [best, found]
 
 
 @rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")

@@ -29,7 +29,7 @@ def test_scales_and_shifts_on_both_sides_join_the_weights(op, group):
     vectors = {"b": random_floats(4), "m": random_floats(4, seed=2), "v": positive(4, seed=3)}
     weights = random_floats(4, 4 // group, 3, 3)
     constants = {"w": weights, "k": CHANNELS, "two": np.float32(2), **vectors}
-    assert fused(image(body), natively=True, **constants) == [op]
+    assert fused(image(body), **constants) == [op]
 
 
 @pytest.mark.parametrize(

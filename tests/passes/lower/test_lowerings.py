@@ -176,7 +176,6 @@ def test_rnn(options, directions):
         f"RNN<hidden_size=4{options}>(x, w, r, b)",
         "float[3,N,5] x",
         outputs="y, h",
-        natively=True,
         **weights,
     )
 

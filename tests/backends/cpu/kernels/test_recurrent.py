@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from bevel import BevelError
+from bevel import BevelError, Session
 from tests.backends.cpu.kernels.support import model_of, run, sample
 from tests.support import assert_close, run_onnxruntime
 from tests.support.guarded import SIZES, each_target, guarded_session
@@ -75,7 +75,9 @@ def test_options_and_ragged_batches_with_constant_weights(op, options):
     weights = [onnx.numpy_helper.from_array(feeds.pop(name), name) for name in "wrb"]
     model = model_of(body, [(name, x.dtype, x.shape) for name, x in feeds.items()], outputs)
     model.graph.initializer.extend(weights)
-    assert_close(guarded_session(model, threads=2).run(feeds), run_onnxruntime(model, feeds), 1e-5)
+    reference = Session(model.SerializeToString(), backends=["reference"])
+    for session in (guarded_session(model, threads=2), reference):
+        assert_close(session.run(feeds), run_onnxruntime(model, feeds), 1e-5)
 
 
 def test_a_length_beyond_the_sequence_is_an_error():

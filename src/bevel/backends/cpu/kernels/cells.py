@@ -1,6 +1,7 @@
 """One step of an LSTM or a GRU, for a few rows of the batch."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.functions import FUNCTIONS
@@ -10,50 +11,26 @@ from bevel.backends.cpu.products.product import depth_offsets
 from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
-from bevel.graph import Node
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
 from bevel.jit.values import Vec, clamp, fma, select
+from bevel.ops.recurrent import Activation
 
-_USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh")}
-# With their defaults for alpha, and then beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Vec], tuple[float, ...]]] = {
-    **{op.lower(): (FUNCTIONS[op].compute, ()) for op in ("Relu", "Tanh", "Sigmoid", "Softplus")},
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "affine": (fma, (1.0, 0.0)),
-    "leakyrelu": (lambda x, alpha: select(x < 0, x * alpha, x), (0.01,)),
-    "thresholdedrelu": (lambda x, alpha: select(x > alpha, x, 0), (1.0,)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * FUNCTIONS["Tanh"].compute(x * beta), (1.0, 1.0)),
-    "hardsigmoid": (lambda x, alpha, beta: clamp(fma(x, alpha, beta), 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, alpha: FUNCTIONS["Elu"].compute(x, alpha=alpha), (1.0,)),
+_ACTIVATIONS: dict[str, Callable[..., Vec]] = {
+    **{op.lower(): FUNCTIONS[op].compute for op in ("Relu", "Tanh", "Sigmoid", "Softplus")},
+    "softsign": lambda x: x / (1 + abs(x)),
+    "affine": fma,
+    "leakyrelu": lambda x, alpha: select(x < 0, x * alpha, x),
+    "thresholdedrelu": lambda x, alpha: select(x > alpha, x, 0),
+    "scaledtanh": lambda x, alpha, beta: alpha * FUNCTIONS["Tanh"].compute(x * beta),
+    "hardsigmoid": lambda x, alpha, beta: clamp(fma(x, alpha, beta), 0, 1),
+    "elu": lambda x, alpha: FUNCTIONS["Elu"].compute(x, alpha=alpha),
 }
 
 
-class Activation(NamedTuple):
-    name: str
-    parameters: tuple[float, ...]
-    clip: float | None
-
-    def __call__(self, x: Vec) -> Vec:
-        x = x if self.clip is None else clamp(x, -self.clip, self.clip)
-        return _ACTIVATIONS[self.name][0](x, *self.parameters)
-
-
-def unknown_activation(node: Node) -> str | None:
-    names = node.attributes.get("activations", ())
-    known = all(name.lower() in _ACTIVATIONS for name in names)
-    return None if known else "it has an activation that ONNX does not define"
-
-
-def activations(node: Node, direction: int) -> tuple[Activation, ...]:
-    """Each takes the next alpha and the next beta, if it has a use for them."""
-    usual, given = _USUAL_ACTIVATIONS[node.op], node.attributes.get
-    supplies = [iter(given(name, ())) for name in ("activation_alpha", "activation_beta")]
-    found = [
-        Activation(name, tuple(map(next, supplies, _ACTIVATIONS[name][1])), given("clip"))
-        for name in map(str.lower, given("activations") or usual * 2)
-    ]
-    return tuple(found[direction * len(usual) :][: len(usual)])
+def _applied(activation: Activation, x: Vec) -> Vec:
+    name, parameters, clip = activation
+    return _ACTIVATIONS[name](x if clip is None else clamp(x, -clip, clip), *parameters)
 
 
 class Cell(NamedTuple):
@@ -123,7 +100,7 @@ class Step(NamedTuple):
 
 
 def lstm_step(step: Step, matrices: tuple[Matrix, ...], peepholes: Pointer | None) -> None:
-    f, g, h = step.cell.activations
+    f, g, h = (partial(_applied, each) for each in step.cell.activations)
     step.multiply(step.hidden, matrices[0], step.cell.panels[0])
 
     def gate(chunk: Chunk, number: int, total: Vec, memory: Vec) -> Vec:
@@ -138,12 +115,12 @@ def lstm_step(step: Step, matrices: tuple[Matrix, ...], peepholes: Pointer | Non
         kept = 1 - admitted if step.cell.coupled else gate(chunk, 2, forgetting, old)
         new = fma(kept, old, admitted * g(candidate))
         chunk.store(memory, new)
-        chunk.store(hidden, gate(chunk, 1, leaving, new) * h._replace(clip=None)(new))
+        chunk.store(hidden, gate(chunk, 1, leaving, new) * h(new))
 
 
 def gru_step(step: Step, matrices: tuple[Matrix, ...], late_bias: Pointer | None) -> None:
     """With two matrices, the reset gate comes before the second's product; with one, after."""
-    f, g = step.cell.activations
+    f, g = (partial(_applied, each) for each in step.cell.activations)
     step.multiply(step.hidden, matrices[0], step.cell.panels[0])
     if len(matrices) == 2:
         for chunk, hidden, memory, (_, (given, recurrent), _) in step.chunks():

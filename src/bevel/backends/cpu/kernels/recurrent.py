@@ -4,15 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.kernels.cells import (
-    Cell,
-    Matrix,
-    Step,
-    activations,
-    gru_step,
-    lstm_step,
-    unknown_activation,
-)
+from bevel.backends.cpu.kernels.cells import Cell, Matrix, Step, gru_step, lstm_step
 from bevel.backends.cpu.kernels.copying import copy, laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.walk import Plane
@@ -26,6 +18,7 @@ from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
 from bevel.jit.values import F32, I64, Vec, at_most, select
 from bevel.ops import fused
+from bevel.ops.recurrent import activations_of
 
 _MOST_ROWS = 24
 _SUM = fused.Formula((fused.Step("Add", (0, 1), F32),))
@@ -43,7 +36,7 @@ class _Pass(NamedTuple):
     backward: Any
 
 
-@emitter("LSTM", "GRU", dtypes=(F32,), check=unknown_activation)
+@emitter("LSTM", "GRU", dtypes=(F32,))
 def recurrent(
     s: Schedule,
     x: Tensor,
@@ -81,7 +74,7 @@ def recurrent(
             parts = [parts[0].slice(0, 0, 2 * size), parts[0].slice(0, 2 * size, size)]
         matrices, panels = zip(*(Matrix.of(s, part) for part in parts), strict=True)
         first_hidden, first_memory = (t and Plane(t.pick(0, way), t.strides[1]) for t in firsts)
-        cell = Cell(node.op, activations(node, way), bool(input_forget), panels)
+        cell = Cell(node.op, activations_of(node, way), bool(input_forget), panels)
         passes.setdefault(cell, []).append(
             _Pass(
                 matmul(s, x, w.pick(0, way).permute((1, 0)), early),
