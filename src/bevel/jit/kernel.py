@@ -157,6 +157,10 @@ class Kernel:
         pairs = zip(position, strides, strict=True)
         return sum((self.constant(i) * stride for i, stride in pairs), self.constant(0))
 
+    def in_order(self) -> None:
+        """Keeps later loads from moving above this point, where they would only be spilled."""
+        self.function.do('fence syncscope("singlethread") seq_cst')
+
     def stop(self) -> None:
         """Returns from the kernel."""
         self._leave("ret void")

@@ -37,13 +37,10 @@ class Panels(NamedTuple):
 
     @staticmethod
     def of(target: Target, columns: Dim, run: int) -> "Panels":
-        widest = 4 if target.registers >= 32 else 2
+        widest = _widest(target)
         if isinstance(columns, Expr):
             return Panels(widest * target.lanes, tuple(range(widest, 0, -1)), run)
         total = max(-(-columns // target.lanes), 1)
-        # A panel one vector wide spends more time on loads than on arithmetic.
-        if total % widest == 1 and total > 1:
-            widest = 3 if total % 3 != 1 else widest
         vectors = -(-total // -(-total // widest))
         both = dict.fromkeys((vectors, total % vectors or vectors))
         return Panels(vectors * target.lanes, tuple(both), run)
@@ -58,8 +55,7 @@ class Panels(NamedTuple):
             # A tile of one vector waits for its loads.
             return max(vectors(fold), 1.25) * depth / fold + 4 * vectors(fold) * (1 - 1 / fold)
 
-        widest = 4 if target.registers >= 32 else 3
-        folds = [n for n in (1, 2, 4) if self.run % n == 0 and 0 < vectors(n) <= widest]
+        folds = [n for n in (1, 2, 4) if self.run % n == 0 and 0 < vectors(n) <= _widest(target)]
         fold = min(folds, key=instructions, default=1)
         if fold == 1:
             return self
@@ -91,6 +87,11 @@ class Panels(NamedTuple):
         for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
             tile = Tile(vectors, self.run, self.fold, self.paired)
             k.call(strip, out, left, panel, columns, finish, upcoming, tile=tile)
+
+
+def _widest(target: Target) -> int:
+    """In vectors. Of the tiles that fill the registers, this one needs the fewest loads."""
+    return 4 if target.registers >= 32 else 3
 
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:

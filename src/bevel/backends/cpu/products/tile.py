@@ -22,6 +22,7 @@ _MOST_ROWS = 8
 # The sums that must be in flight to hide the latency of two FMA units.
 _CHAINS = 8
 _LINE_BYTES = 64
+_FETCHING_ROWS = 12
 # In steps of depth.
 _STRETCH = 128
 _MOST_STRETCHES = 8
@@ -89,6 +90,14 @@ class Upcoming(NamedTuple):
     size: Vec
 
 
+class Stream(NamedTuple):
+    """A run prefetches `lines` from `start`, one a step, and then moves on by `pace` bytes."""
+
+    start: Pointer
+    pace: Vec
+    lines: int
+
+
 class Partials(NamedTuple):
     """Sums start afresh after each `stretch` of runs, as rounding errors grow with their length."""
 
@@ -130,7 +139,7 @@ def strip(
     row = k.variable(0)
     for done in k.range(tiles):
         first = row.value
-        fetches = [(start + done * left.runs * pace, pace) for start, pace in streams]
+        fetches = [s._replace(start=s.start + done * left.runs * s.pace) for s in streams]
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
         for height in k.cases(count, range(tallest, 0, -1)):
             rows = [left.first + left.starts[first + i] for i in range(height)]
@@ -144,19 +153,21 @@ def strip(
 
 def _fetch_streams(
     k: Kernel, upcoming: Upcoming, runs: Vec, cached: Pointer, tile: Tile
-) -> list[tuple[Pointer, Vec]]:
-    """Where to prefetch a line at each step, and how far that moves in a run.
+) -> list[Stream]:
+    """Enough prefetches for a strip of `_FETCHING_ROWS` to bring in a whole panel.
 
-    Wide tiles have two streams, so that even a short strip brings in a whole panel. Asking the
-    second-level cache in vain costs time, so an idle stream rests on `cached`.
+    Asking the second-level cache in vain costs time, so a stream that is not needed rests on
+    `cached`.
     """
-    reach, count = tile.steps * _LINE_BYTES, -(-4 * tile.vectors * k.lanes // (2 * _LINE_BYTES))
-    pace = at_most(upcoming.size // at_least(runs, 1) + 1, count * reach)
-    needs = [(upcoming.size > 0) & (pace > i * reach) for i in range(count)]
-    return [
-        ((upcoming.first + i * reach).where(need, cached), select(need, pace, 0))
-        for i, need in enumerate(needs)
-    ]
+    size = 4 * tile.vectors * k.lanes * tile.steps * tile_height(k.target, tile.vectors)
+    lines = -(-size // (_FETCHING_ROWS * _LINE_BYTES))
+    pace = at_most(upcoming.size // at_least(runs, 1) + 1, lines * _LINE_BYTES)
+    streams = []
+    for first in range(0, lines, tile.steps):
+        needed = (upcoming.size > 0) & (pace > first * _LINE_BYTES)
+        start = (upcoming.first + first * _LINE_BYTES).where(needed, cached)
+        streams.append(Stream(start, select(needed, pace, 0), min(lines - first, tile.steps)))
+    return streams
 
 
 def _rows(plane: Plane, first: Vec, count: int) -> Iterator[Pointer]:
@@ -178,7 +189,7 @@ def _sums(
     left: Left,
     panel: Pointer,
     bias: Pointer,
-    fetches: Sequence[tuple[Pointer, Vec]],
+    fetches: Sequence[Stream],
     partials: Partials,
     tile: Tile,
 ) -> list[list[Variable]]:
@@ -197,8 +208,10 @@ def _sums(
         for step in range(tile.steps):
             weights = panel + (index * tile.steps + step) * (vectors * lanes)
             right = [widened((weights + v * lanes).load(lanes)) for v in range(vectors)]
-            for start, pace in fetches:
-                (start + index * pace + step * _LINE_BYTES).prefetch(2)
+            k.in_order()
+            for start, pace, lines in fetches:
+                if step < lines:
+                    (start + index * pace + step * _LINE_BYTES).prefetch(2)
             for row, sums in zip(rows, sets[step % len(sets)], strict=True):
                 elements = (row + offset + step * tile.fold).load(tile.fold).repeat(lanes)
                 for total, vector in zip(sums, right, strict=True):
