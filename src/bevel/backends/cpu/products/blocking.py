@@ -56,7 +56,9 @@ def choose_blocks(
     elif fresh > DEEPEST_PART:
         # Each part of the left side serves many panels, while their sums wait in the cache.
         groups = max(-(-count * panel_results // _DEEP_RESULT_BLOCK), s.threads)
-        group, wanted = -(-count // groups), s.threads
+        group = -(-count // groups)
+        if -(-count // group) % s.threads == 0:
+            wanted = s.threads
     else:
         group = max(min(_RESULT_BLOCK // panel_results, count // wanted), 1)
     width = group * panels.width
