@@ -107,7 +107,7 @@ class _Inference:
             if node.op in CONTROL_TYPES:
                 validate(node)
                 types = CONTROL_TYPES[node.op](node, partial(self._visit_body, node))
-            elif self._functions and (node.op, node.meta.get("overload", "")) in self._functions:
+            elif self._is_call(node):
                 types = self._call_types(node)
             else:
                 self.untyped.update(node.subgraphs if node.attributes else ())
@@ -134,8 +134,14 @@ class _Inference:
         self.visit(body)
         self.untyped.remove(body)
 
+    def _is_call(self, node: Node) -> bool:
+        """Whether the node is a function of the model's, or may be one of Bevel's lowerings."""
+        if node.domain == "com.microsoft":
+            return True
+        return bool(self._functions) and (node.op, node.meta.get("overload", "")) in self._functions
+
     def _call_types(self, call: Node) -> list[TensorType]:
-        """Types a call to one of the model's own functions through a copy of its body."""
+        """Types a call through a copy of what it stands for."""
         from bevel.passes.lower import lower_node
 
         inputs = list(dict.fromkeys(present(call.inputs)))

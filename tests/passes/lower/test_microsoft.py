@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bevel
 from bevel import BevelError, Session
 from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
 from tests.support.tflite import steps_apart
@@ -86,3 +87,10 @@ def test_any_other_node_is_refused_with_the_way_to_run_it(call):
     model = onnx_bytes(f"{HEAD} g (float[2] x) => (y) {{ y = com.microsoft.{call} }}")
     with pytest.raises(BevelError, match="add 'onnxruntime' to the backends"):
         Session(model)
+
+
+def test_a_model_can_be_cut_after_such_a_node():
+    body = f"a = com.microsoft.QLinearAdd({X}, c, t, z, {Y}) y = DequantizeLinear(a, t, u)"
+    model = bevel.load(onnx_bytes(f"{HEAD} g (uint8[N,4,5,1] x) => (y) {{ {body} }}", **CONSTANTS))
+    (edge,) = bevel.select(model, ids="1").graph.inputs
+    assert str(edge.type) == "uint8[N, 4, 5, 6]"
