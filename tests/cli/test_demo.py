@@ -1,8 +1,11 @@
+import json
+
 import onnx
 import pytest
 
 import bevel
 from bevel.cli import main
+from bevel.tools.demo import demo_model
 from tests.support import assert_close, random_floats, run_onnxruntime
 
 
@@ -14,10 +17,15 @@ def test_the_demo_shows_fusion_and_saves_a_valid_model(tmp_path, capsys):
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
 
 
+def test_the_demo_reports_as_json(capsys):
+    assert main(["demo", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert {"Shape", "Split"} <= set(report["free"])
+    assert all(run["error"] < 2e-4 for run in report["runs"])
+
+
 @pytest.mark.parametrize(("loudness", "is_limited"), [(0.1, False), (10, True)])
 def test_both_branches_of_the_demo_model_match_onnxruntime(loudness, is_limited, tmp_path):
-    from bevel.tools.demo import demo_model
-
     demo_model().save(tmp_path / "m.onnx")
     feeds = {"x": loudness * random_floats(2, 17, 64)}
     outputs = bevel.Session(tmp_path / "m.onnx", backends=["cpu"]).run(feeds)

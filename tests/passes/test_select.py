@@ -215,6 +215,7 @@ def test_a_body_must_be_named_clearly(request_, complaint):
     [
         ({"ids": "9"}, "no node 9: the ids are 0 to 8"),
         ({"ids": "5-3"}, "runs backwards"),
+        ({"ids": "50-9"}, "runs backwards"),
         ({"ids": "1-"}, "'1-' is not an id or a range"),
         ({"ids": "1-2-3"}, "'1-2-3' is not an id or a range"),
         ({"ids": -1}, "'-1' is not an id"),

@@ -1,22 +1,14 @@
 """`bevel demo`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from bevel.cli.options import ThreadsOption, print_table
+from bevel.cli.options import JsonOption, ThreadsOption, print_json, print_table
 from bevel.errors import BevelError, quoted
-from bevel.graph import Model, Origin
-from bevel.runtime.session import Session
-from bevel.tools.agreement import TOLERANCE, relative_error
-from bevel.tools.demo import demo_model
-from bevel.tools.feeds import make_feeds
-from bevel.tools.peers import Engine
-from bevel.tools.timing import time_in_turn
-
-_SHAPES = [(1, 3, 64), (2, 50, 64), (4, 128, 64)]
+from bevel.tools.agreement import TOLERANCE
+from bevel.tools.demo import demo_model, demonstrate
 
 
 def command(
@@ -24,47 +16,40 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Also write the model, to try commands on.")
     ] = None,
     threads: ThreadsOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Compile, check and time a small built-in model. Needs no network."""
     model = demo_model()
     if save is not None:
         model.save(save)
-    native = Session(model, threads=threads, backends=["cpu"])
-    reference = Session(model, backends=["reference"])
-    feeds = [make_feeds(model, {"x": shape}) for shape in _SHAPES]
-
-    print("An attention block, with open dims, shape arithmetic, a Split and an If:")
-    print(f"x: {model.graph.inputs[0].type} -> y: {model.graph.outputs[0].type}")
-    print(f"\nWhat its {len(model.graph)} nodes were fused into, as native kernels:\n")
-    _print_kernels(model, native, feeds[-1])
-
-    print("\nThe same kernels at three shapes, against the reference backend (NumPy):\n")
-    errors = [relative_error(native.run(feed), reference.run(feed)) for feed in feeds]
-    engines = [Engine("native", native.run), Engine("reference", reference.run)]
-    rows = []
-    for shape, feed, error in zip(_SHAPES, feeds, errors, strict=True):
-        times = time_in_turn(engines, [feed], seconds=0.1, rounds=1)
-        medians = (f"{latency.median_ms:.3f} ms" for latency in times.values())
-        rows.append(("x".join(map(str, shape)), *medians, f"{error:.1e}"))
-    print_table(["shape", "native", "reference", "error"], rows, align="<>>>")
-    if max(errors) > TOLERANCE:
-        raise BevelError(f"the outputs differ by more than {TOLERANCE:g} of their largest value")
-    print(f"\nThe outputs agree, within {TOLERANCE:g} of their largest value.")
-    if save is None:
-        print("Next: bevel demo --save model.onnx, then bevel inspect model.onnx")
+    report = demonstrate(model, threads)
+    if json:
+        print_json(report)
     else:
-        print(f"Saved the model. Next: bevel inspect {quoted(save)}")
+        _print(report)
+    if max(run["error"] for run in report["runs"]) > TOLERANCE:
+        raise BevelError(f"the outputs differ by more than {TOLERANCE:g} of their largest value")
+    if not json:
+        print(f"\nThe outputs agree, within {TOLERANCE:g} of their largest value.")
+        first = "" if save else "bevel demo --save model.onnx, then "
+        print(f"Next: {first}bevel inspect {quoted(save) if save else 'model.onnx'}")
 
 
-def _print_kernels(model: Model, session: Session, feeds: Mapping[str, Any]) -> None:
-    kernels: dict[tuple[Origin, ...], list[str]] = {}
-    for timing in session.profile(feeds, runs=1).timings:
-        kernels.setdefault(timing.origins, []).append(timing.name)
-    rows = [
-        (" ".join(origin.op for origin in origins), ", ".join(dict.fromkeys(names)))
-        for origins, names in kernels.items()
+def _print(report: dict[str, Any]) -> None:
+    print("An attention block, with open dims, shape arithmetic, a Split and an If:")
+    print(f"x: {report['input']} -> y: {report['output']}")
+    print(f"\nWhat its {report['node_count']} nodes were fused into, as native kernels:\n")
+    fused = [(" ".join(step["nodes"]), ", ".join(step["kernels"])) for step in report["fused"]]
+    print_table(["nodes", "kernels"], fused)
+    print(f"\nViews and shape arithmetic, which need no kernel: {' '.join(report['free'])}")
+    print("\nThe same kernels at three shapes, against the reference backend (NumPy):\n")
+    runs = [
+        (
+            "x".join(map(str, run["shape"])),
+            f"{run['native_ms']:.3f} ms",
+            f"{run['reference_ms']:.3f} ms",
+            f"{run['error']:.1e}",
+        )
+        for run in report["runs"]
     ]
-    print_table(["nodes", "kernels"], rows)
-    computed = {origin for origins in kernels for origin in origins}
-    free = dict.fromkeys(node.op for node in model.graph if computed.isdisjoint(node.origins))
-    print(f"\nViews and shape arithmetic, which need no kernel: {' '.join(free)}")
+    print_table(["shape", "native", "reference", "error"], runs, align="<>>>")

@@ -67,6 +67,8 @@ def locate(source: str | os.PathLike[str]) -> Path:
 @collector_paused()
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Writes in the format that the suffix names, or else in the model's own."""
+    if not isinstance(path, str | os.PathLike):
+        raise BevelError(f"a model is saved to a path, not a {type(path).__name__}")
     target = Path(os.path.expanduser(path))
     form = _SUFFIXES.get(target.suffix.lower(), model.format)
     if (form in _FLATBUFFERS) != (model.format in _FLATBUFFERS):

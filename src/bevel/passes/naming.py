@@ -39,18 +39,17 @@ def parse_ids(text: str, count: int) -> list[int]:
         if span is None:
             what = f"{quoted(item)} is not an id or a range" if item else "an id is missing"
             raise BevelError(f"{what}; write ids as in 1-3,5")
-        first, last = (_checked_id(digits, count) for digits in (span[1], span[2] or span[1]))
-        if first > last:
-            raise BevelError(f"the range {item} runs backwards; write {last}-{first}")
-        spans.append((first, last))
+        first, last = (digits.lstrip("0") or "0" for digits in (span[1], span[2] or span[1]))
+        if (len(first), first) > (len(last), last):
+            raise BevelError(f"the range {item[:40]} runs backwards; put the lower id first")
+        spans.append((_checked_id(first, count), _checked_id(last, count)))
     ids: list[int] = []
-    for first, last in sorted(spans):
-        ids.extend(range(max(first, ids[-1] + 1 if ids else 0), last + 1))
+    for low, high in sorted(spans):
+        ids.extend(range(max(low, ids[-1] + 1 if ids else 0), high + 1))
     return ids
 
 
 def _checked_id(digits: str, count: int) -> int:
-    digits = digits.lstrip("0") or "0"
     if len(digits) > 18 or int(digits) >= count:
         have = f"the ids are 0 to {count - 1}" if count else "the graph has no nodes"
         raise BevelError(f"there is no node {digits[:40]}: {have}")

@@ -1,8 +1,15 @@
 """A small model with a little of everything: open dims, shape arithmetic, a Split and an If."""
 
+from typing import Any
+
 import numpy as np
 
-from bevel.graph import Model
+from bevel.graph import Model, Origin
+from bevel.runtime.session import Session
+from bevel.tools.agreement import relative_error
+from bevel.tools.feeds import make_feeds
+from bevel.tools.peers import Engine
+from bevel.tools.timing import time_in_turn
 
 _TEXT = """
 <ir_version: 10, opset_import: ["" : 18], producer_name: "bevel">
@@ -60,6 +67,7 @@ demo (float[batch, length, 64] x) => (float[batch, length, 64] y)
     >
 }
 """
+_SHAPES = [(1, 3, 64), (2, 50, 64), (4, 128, 64)]
 _WEIGHTS = {
     "gain": (64,),
     "qkv_weight": (64, 192),
@@ -80,3 +88,33 @@ def demo_model() -> Model:
         weight = random.normal(1 if name == "gain" else 0, 0.125, shape).astype(np.float32)
         proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     return read_model(proto)
+
+
+def demonstrate(model: Model, threads: int | None) -> dict[str, Any]:
+    """What the demo model is fused into, and its time and error at a few shapes, as plain data."""
+    native = Session(model, threads=threads, backends=["cpu"])
+    reference = Session(model, backends=["reference"])
+    engines = [Engine("native", native.run), Engine("reference", reference.run)]
+    runs = []
+    for shape in _SHAPES:
+        feeds = make_feeds(model, {"x": shape})
+        error = relative_error(native.run(feeds), reference.run(feeds))
+        times = time_in_turn(engines, [feeds], seconds=0.1, rounds=1)
+        medians = {f"{name}_ms": latency.median_ms for name, latency in times.items()}
+        runs.append({"shape": shape, **medians, "error": error})
+    kernels: dict[tuple[Origin, ...], dict[str, None]] = {}
+    for timing in native.profile(feeds, runs=1).timings:
+        kernels.setdefault(timing.origins, {})[timing.name] = None
+    computed = {origin for origins in kernels for origin in origins}
+    graph = model.graph
+    return {
+        "input": str(graph.inputs[0].type),
+        "output": str(graph.outputs[0].type),
+        "node_count": len(graph),
+        "fused": [
+            {"nodes": [origin.op for origin in origins], "kernels": list(names)}
+            for origins, names in kernels.items()
+        ],
+        "free": list(dict.fromkeys(n.op for n in graph if computed.isdisjoint(n.origins))),
+        "runs": runs,
+    }
