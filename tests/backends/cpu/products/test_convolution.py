@@ -122,3 +122,17 @@ def test_results_go_straight_into_a_concat_and_between_the_next_margins():
     model = model_of("Conv", "group=1", shape, (16, 4, 1, 1), after, **others)
     check(guarded_session(model), model, shape)
     assert kernels_of(model, shape).count("copy") == 4, "one for each margin"
+
+
+@pytest.mark.parametrize(
+    "op, weights, after",
+    [
+        ("ConvTranspose", (160, 128, 2, 2), "y = Relu(c)"),
+        ("Conv", (256, 160, 2, 2), "s = Add(c, r) t = Mul(s, g) y = Less(t, r)"),
+    ],
+)
+def test_large_weights_with_rows_that_are_not_evenly_spaced(op, weights, after):
+    shape, outputs = (2, 160, 4, 6), weights[op == "ConvTranspose"]
+    others = {"r": random_floats(256, 2, 1), "g": random_floats(2, 256, 1, 1)}
+    model = model_of(op, "strides=[2, 2]", shape, weights, after, outputs, **others)
+    check(guarded_session(model), model, shape)

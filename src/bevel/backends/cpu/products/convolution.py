@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from bevel.backends.cpu.destinations import Margins
 from bevel.backends.cpu.kernels.copying import laid_out, padded, reshaped
 from bevel.backends.cpu.products import depthwise
+from bevel.backends.cpu.products.blocking import SMALL_WEIGHTS
 from bevel.backends.cpu.products.epilogue import Epilogue
 from bevel.backends.cpu.products.precision import in_pairs, takes_pairs
 from bevel.backends.cpu.products.product import multiply
@@ -20,7 +21,6 @@ from bevel.ops.window import Window, window
 
 # With fewer channels than this, turning an image round costs more than reading it as it is.
 _FEW_CHANNELS = 8
-_FEW_WEIGHTS = 32 * 1024
 
 
 @emitter("Conv", dtypes=(F32,))
@@ -35,9 +35,9 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     frame, order = window(node), channels_last(x.rank)
-    method, alone = method_for(node, s.target), depthwise.suits(node)
-    # With gaps, a direct convolution reads its weights again for each row of the image.
-    gaps = alone or method is not None or x.rank == 3 or typical(w.size) <= _FEW_WEIGHTS
+    method, alone = method_for(s, node), depthwise.suits(node)
+    # A product with large weights wants the rows of the whole image evenly spaced.
+    gaps = alone or method is not None or x.rank == 3 or typical(w.size) <= SMALL_WEIGHTS
     after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank), gaps=gaps)
     image = after.viewed(lambda tensor: tensor.permute(order))
     if alone or method:
@@ -63,7 +63,7 @@ def _margins(node: Node, s: Schedule) -> Margins | None:
     frame = window(node)
     if node.output.dtype != F32 or not any(n != 0 for n in (*frame.pads_before, *frame.pads_after)):
         return None
-    if depthwise.suits(node) or method_for(node, s.target):
+    if depthwise.suits(node) or method_for(s, node):
         return None
     return (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
 

@@ -32,10 +32,14 @@ def narrowest(weights: Array, target: Target) -> Array:
     return halves if widens_float16(target) and np.array_equal(halves, weights) else weights
 
 
+def in_bfloat16(s: Schedule) -> bool:
+    return s.precision == "bfloat16" and multiplies_pairs(s.target)
+
+
 def takes_pairs(s: Schedule, weights: Tensor, axis: int) -> bool:
     """Whether a product that sums over this axis of its weights is computed in bfloat16."""
     depth = weights.shape[axis]
-    if s.precision != "bfloat16" or not multiplies_pairs(s.target) or isinstance(depth, Expr):
+    if not in_bfloat16(s) or isinstance(depth, Expr):
         return False
     return depth >= _LEAST_DEPTH and depth % 2 == 0 and weights.array is not None
 

@@ -1,10 +1,12 @@
 """The blocked matrix product that MatMul and the convolutions are written with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bevel.backends.cpu.kernels.copying import copy, laid_out
 from bevel.backends.cpu.products.block import multiply_block
 from bevel.backends.cpu.products.blocking import MOST_ROWS, SMALL_WEIGHTS, Blocks, choose_blocks
 from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
@@ -16,10 +18,11 @@ from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, pr
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I64, Vec, at_most
+from bevel.jit.values import F32, I64, Vec, at_most
 from bevel.ops.fused import Formula
 
 RUN = 4
+_FEW_ROWS = 96
 
 
 class Axes(NamedTuple):
@@ -35,16 +38,57 @@ def multiply(
     The left side's depth may be several axes. The leading axes along which `right` only repeats
     become the rows, as far as the result and the epilogue's operands can be walked as one axis.
     """
-    count = epilogue.sums.rank - 1
-    lead, (depth, columns) = left.shape[:count], right.shape[-2:]
     if 0 in epilogue.sums.shape:
         return
+    count = epilogue.sums.rank - 1
+    repeats = [axis for axis in range(count) if right.shape[axis] == 1 or right.strides[axis] == 0]
+    order = [*(axis for axis in range(count) if axis not in repeats), *repeats]
+
+    def ordered(x: Tensor) -> Tensor:
+        return x.permute((*order, *range(count, x.rank)))
+
+    left, right, epilogue = ordered(left), ordered(right), epilogue.viewed(ordered)
+    lead, first = left.shape[:count], count - len(repeats)
+    split = _first_row_axis(first, epilogue.tensors)
+    few_rows = split > first and typical(product(lead[split:])) < _FEW_ROWS
+    if not few_rows or typical(product(right.shape[-2:])) <= SMALL_WEIGHTS:
+        _launch(s, left, right, epilogue, split, paired)
+        return
+    # Reading large weights again for every few rows would cost more than these copies.
+    result = s.allocate(epilogue.result.dtype, epilogue.result.shape)
+    dense = replace(
+        epilogue,
+        sums=result if result.dtype == F32 else s.allocate(F32, result.shape),
+        result=result,
+        addend=epilogue.addend and _evenly_spaced(s, epilogue.addend, first),
+        operands=tuple(_evenly_spaced(s, x, first) for x in epilogue.operands),
+    )
+    _launch(s, left, right, dense, first, paired)
+    copy(s, result, epilogue.result)
+
+
+def _first_row_axis(first: int, tensors: Sequence[Tensor]) -> int:
+    """The first axis, from `first` on, after which all the tensors' rows are evenly spaced."""
+    lead = tensors[0].shape[:-1]
+    while len(coalesce(lead[first:], [x.strides[first:-1] for x in tensors])[0]) > 1:
+        first += 1
+    return first
+
+
+def _evenly_spaced(s: Schedule, x: Tensor, first: int) -> Tensor:
+    return x if _first_row_axis(first, [x]) == first else laid_out(s, x)
+
+
+def _launch(
+    s: Schedule, left: Tensor, right: Tensor, epilogue: Epilogue, split: int, paired: bool
+) -> None:
+    count = epilogue.sums.rank - 1
+    lead, (depth, columns) = left.shape[:count], right.shape[-2:]
     offsets, run = depth_offsets(s, left.shape[count:], left.strides[count:])
     panels = Panels.of(s.target, columns, run)._replace(paired=paired)
     if right.array is not None:
         panels = panels.folded(s.target, typical(depth), typical(columns))
     weights = packed(s, right, panels)
-    split = _first_row_axis(lead, weights, epilogue.tensors)
     outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])
 
     def stacked(x: Tensor) -> Tensor:
@@ -73,15 +117,6 @@ def multiply(
         formula=formula,
         small_weights=isinstance(depth, int) and 0 < typical(depth * columns) <= SMALL_WEIGHTS,
     )
-
-
-def _first_row_axis(lead: Sequence[Dim], weights: Tensor, tensors: Sequence[Tensor]) -> int:
-    for split in range(len(lead)):
-        same = all(lead[a] == 1 or weights.strides[a] == 0 for a in range(split, len(lead)))
-        sizes, _ = coalesce(lead[split:], [x.strides[split:-1] for x in tensors])
-        if same and len(sizes) <= 1:
-            return split
-    return len(lead)
 
 
 def depth_offsets(s: Schedule, sizes: Sequence[Dim], strides: Sequence[Dim]) -> tuple[Tensor, int]:

@@ -5,11 +5,12 @@ from math import prod
 
 import numpy as np
 
+from bevel.backends.cpu.products.precision import in_bfloat16
 from bevel.backends.cpu.products.winograd.transforms import PAIRS, Transform
+from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import typical
 from bevel.dims import Dim, ceil_div
 from bevel.graph import Node, present
-from bevel.jit.target import Target
 from bevel.ops.window import window
 
 Method = tuple[Transform, Transform]
@@ -22,9 +23,11 @@ _BYTES_PER_CYCLE = 7
 _CACHED_BYTES = 512 * 1024
 # Rounding errors are larger than a direct convolution's, so a small gain is not taken.
 _WORTHWHILE = 0.8
+# The transformed products stay in float32, while a direct one would be twice as quick.
+_BFLOAT16_SHARE = 0.6
 
 
-def method_for(node: Node, target: Target) -> Method | None:
+def method_for(s: Schedule, node: Node) -> Method | None:
     """The transforms of rows and of columns that promise to be quickest, if any pay."""
     frame, weights = window(node), present(node.inputs)[1].constant
     if weights is None or weights.ndim > 4 or node.attributes.get("group", 1) != 1:
@@ -33,7 +36,7 @@ def method_for(node: Node, target: Target) -> Method | None:
     if set(frame.strides) != {1} or channels < 16 or not outputs or not np.isfinite(weights).all():
         return None
     frame, image = frame.as_2d(), [1, *map(typical, node.output.shape[2:])][-2:]
-    vectors, depth = -(-outputs // target.lanes), -(-channels // target.lanes)
+    vectors, depth = -(-outputs // s.target.lanes), -(-channels // s.target.lanes)
 
     def cycles(tiles: int, points: int, tiles_at_once: int) -> float:
         size = 4 * points * channels * outputs
@@ -51,6 +54,7 @@ def method_for(node: Node, target: Target) -> Method | None:
     methods = [(a, b) for a, b in options if 1 < a.points * b.points <= _MOST_POINTS]
     best = min(methods, key=estimate, default=None)
     direct = cycles(max(prod(image), 1), prod(frame.kernel), 4 * MOST_TILES)
+    direct *= _BFLOAT16_SHARE if in_bfloat16(s) else 1
     return best if best and estimate(best) < _WORTHWHILE * direct else None
 
 
