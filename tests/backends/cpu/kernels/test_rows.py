@@ -52,3 +52,25 @@ def test_a_group_normalization_as_pytorch_spells_it(layout, groups):
     for fixed in (True, False):
         actual = run(None, body, layout=layout, fixed=fixed, x=x, g=g, b=b)
         assert_close(actual, expected.reshape(x.shape), 1e-4)
+
+
+@each_target
+def test_rows_that_lie_across_memory(target):
+    body = "t = Transpose<perm=[0,2,1]>(x) y = LayerNormalization(t, g, b) "
+    body += "z = RMSNormalization(t, g) p = Softmax(t) l = LogSoftmax(t)"
+    for shape in [(2, 3, 17), (1, 300, 70), (3, 1, 1), (0, 2, 5), (2, 4, 0)]:
+        x, (g, b) = sample(shape) + 100, sample((2, shape[1]))
+        t = x.swapaxes(1, 2)
+        logs = (t - np.logaddexp.reduce(t.astype(float), 2, keepdims=True)).astype("float32")
+        expected = [standardized(t, 2) * g + b, standardized(t, 2, False) * g, np.exp(logs), logs]
+        actual = run(target, body, outputs="y, z, p, l", opset=23, x=x, g=g, b=b)
+        assert_close(actual, expected, 1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 19])
+def test_a_pixels_few_classes(classes):
+    body = "p = Softmax<axis=1>(x) m = ReduceMax<axes=[1]>(x) a = ArgMax<axis=1>(x)"
+    x = sample((2, classes, 13, 15)).round(1)
+    powers, options = np.exp(x), {"axis": 1, "keepdims": True}
+    actual = run(None, body, outputs="p, m, a", opset=13, fixed=True, layout="channels-last", x=x)
+    assert_close(actual, [powers / powers.sum(**options), x.max(**options), x.argmax(**options)])

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from bevel.backends.cpu.kernels.columns import short_rows_turned
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.reductions import neutral
@@ -31,6 +32,7 @@ def arg_extreme(
 ) -> Tensor:
     """NaN is passed over."""
     axis %= x.rank
+    x = short_rows_turned(s, x, axis)
     count, out = x.shape[axis], s.allocate(I64, replaced(x.shape, axis, 1), x.order)
     options: dict[str, Any] = {"largest": node.op == "ArgMax", "last": bool(select_last_index)}
     if x.is_unit(axis):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bevel.backends.cpu.kernels.columns import short_rows_turned
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import ARITHMETIC, emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -53,6 +54,7 @@ def neutral(op: str, dtype: DType) -> float:
 @emitter(*_COMBINE, dtypes=ARITHMETIC)
 def reduction(s: Schedule, x: Tensor, *_: Tensor | None, node: Node, keepdims: int = 1) -> Tensor:
     axes = reduced_axes(node)
+    x = short_rows_turned(s, x, axes[0]) if len(axes) == 1 else x
     kept = [a for a in x.order if a not in axes]
     inner = [a for a in x.order if x.shape[a] != 1][-1:]
     if inner and not x.is_unit(inner[0]):

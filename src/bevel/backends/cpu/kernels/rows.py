@@ -1,17 +1,18 @@
 """Softmax and the normalizations: kernels that take one row at a time."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from bevel.backends.cpu.kernels import columns
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.functions import log1p
+from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, coalesce
-from bevel.dims import product
+from bevel.backends.cpu.tensor import Tensor
 from bevel.graph import Node, present
 from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command
@@ -59,35 +60,27 @@ def exponentials(k: Kernel, row: Pointer, out: Pointer, count: Vec, top: Vec) ->
     return sum_lanes(total.value)
 
 
-def _rows(k: Command, layout: Any) -> Iterator[tuple[Pointer, Pointer]]:
-    x, out, sizes, (x_strides, out_strides) = layout
-    for item in k.items():
-        position = k.unravel(item, sizes)
-        yield x + k.dot(position, x_strides), out + k.dot(position, out_strides)
-
-
 def _by_rows(
-    s: Schedule, kernel: Callable[..., None], x: Tensor, axis: int, *args: Any, **static: Hashable
+    s: Schedule, kernel: Callable[..., None], x: Tensor, axis: int, *args: Any, **static: Any
 ) -> Tensor:
-    axis %= x.rank
     x = with_unit_axis(s, x, axis)
-    others = [a for a in x.order if a != axis]
-    out = s.allocate(F32, x.shape, [*others, axis])
-    sizes, strides = coalesce(
-        x.permute(others).shape, [t.permute(others).strides for t in (x, out)]
-    )
-    count, layout = x.shape[axis], (x, out, sizes, strides)
-    s.launch(kernel, layout, count, *args, items=product(sizes), cost=count + 40, **static)  # type: ignore[arg-type]
+    out = s.allocate(F32, x.shape, [*(a for a in x.order if a != axis), axis])
+    lines, count = Lines.along(axis, x, out), x.shape[axis]
+    s.launch(kernel, lines, count, *args, items=lines.items, cost=count + 40, **static)
     return out
 
 
 @emitter("Softmax", "LogSoftmax", dtypes=(F32,))
 def softmax(s: Schedule, x: Tensor, *, node: Node, axis: int = -1) -> Tensor:
-    return _by_rows(s, _softmax, x, axis, logarithm=node.op == "LogSoftmax")
+    axis, logarithm = axis % x.rank, node.op == "LogSoftmax"
+    x = columns.short_rows_turned(s, x, axis)
+    if columns.lies_across(s, x, axis):
+        return columns.by_columns(s, columns.softmax_columns, x, axis, logarithm=logarithm)
+    return _by_rows(s, _softmax, x, axis, logarithm=logarithm)
 
 
-def _softmax(k: Command, layout: Any, count: Vec, *, logarithm: bool) -> None:
-    for row, out in _rows(k, layout):
+def _softmax(k: Command, lines: Lines, count: Vec, *, logarithm: bool) -> None:
+    for row, out in lines.each(k):
         top = row_maximum(k, row, count)
         last = (
             _log_total(k, row, count, top)
@@ -129,12 +122,15 @@ def normalization(
         scale = None
     scale, bias = (t and laid_out(s, t) for t in (scale, bias))
     centred = node.op == "LayerNormalization"
-    return _by_rows(s, _normalize, x, -1, scale, bias, float(epsilon), centred=centred)
+    axis, rest = x.rank - 1, (scale, bias, float(epsilon))
+    if columns.lies_across(s, x, axis):
+        return columns.by_columns(s, columns.normalize_columns, x, axis, *rest, centred=centred)
+    return _by_rows(s, _normalize, x, axis, *rest, centred=centred)
 
 
 def _normalize(
     k: Command,
-    layout: Any,
+    lines: Lines,
     count: Vec,
     scale: Pointer | None,
     bias: Pointer | None,
@@ -160,5 +156,5 @@ def _normalize(
                 out, value * weight if bias is None else fma(value, weight, chunk.load(bias))
             )
 
-    for row, out in _rows(k, layout):
+    for row, out in lines.each(k):
         normalize_row(row, out)

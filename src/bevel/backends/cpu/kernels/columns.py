@@ -1,0 +1,144 @@
+"""Softmax and the normalizations with a row in each lane.
+
+That suits rows which lie across memory, such as a channel's pixels after a convolution, and rows
+too short to fill a vector, such as a pixel's classes.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from bevel.backends.cpu.kernels.copying import laid_out
+from bevel.backends.cpu.kernels.functions import log1p
+from bevel.backends.cpu.kernels.walk import Walk
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.values import F32, Vec, at_least, at_most, fma, intrinsic, select
+from bevel.jit.vector_math import exp_negative
+
+_SHORT_ROW, _MANY_ROWS = 24, 256
+_BLOCK_COLUMNS = 64
+_SUMMED_PIECE = 256
+
+
+def short_rows_turned(s: Schedule, x: Tensor, axis: int) -> Tensor:
+    """With `axis` outermost in memory, if it is innermost and its rows are short and many."""
+    count = x.shape[axis]
+    if not (isinstance(count, int) and 1 < count <= _SHORT_ROW and x.is_unit(axis)):
+        return x
+    if typical(x.size) < count * _MANY_ROWS:
+        return x
+    return laid_out(s, x, [axis, *(a for a in x.order if a != axis)])
+
+
+def lies_across(s: Schedule, x: Tensor, axis: int) -> bool:
+    """Whether a vector's worth of rows along `axis` are neighbours in memory."""
+    if x.is_unit(axis) or x.strides[axis] == 0:
+        return False
+    first = x.permute([a for a in x.order if a != axis])
+    sizes, (strides,) = coalesce(first.shape, [first.strides])
+    return strides[-1:] == [1] and typical(sizes[-1]) >= s.target.lanes
+
+
+def by_columns(
+    s: Schedule, kernel: Callable[..., None], x: Tensor, axis: int, *args: Any, **static: Any
+) -> Tensor:
+    out, count = s.allocate(F32, x.shape, x.order), x.shape[axis]
+    walk = Walk.over([t.slice(axis, 0, 1) for t in (out, x)], x.order)
+    walk = walk._replace(block_rows=1, block_columns=_BLOCK_COLUMNS)
+    layout = (walk, count, out.strides[axis], x.strides[axis])
+    s.launch(kernel, layout, *args, items=walk.items, cost=walk.block_size * count, **static)
+    return out
+
+
+class _Rows(NamedTuple):
+    """A vector's worth of rows, and where their results go."""
+
+    k: Kernel
+    chunk: Chunk
+    length: Vec
+    x: Pointer
+    x_step: Vec
+    out: Pointer
+    out_step: Vec
+
+    def load(self, index: Vec) -> Vec:
+        return self.chunk.load(self.x + index * self.x_step)
+
+    def stored(self, index: Vec) -> Vec:
+        return self.chunk.load(self.out + index * self.out_step)
+
+    def store(self, index: Vec, value: Vec) -> Vec:
+        self.chunk.store(self.out + index * self.out_step, value)
+        return value
+
+    def sum(self, term: Callable[[Vec], Vec]) -> Vec:
+        """In pieces, so that a long row loses little."""
+        k, total = self.k, self.k.variable(self.k.vector(0.0))
+        for first in k.range(0, self.length, _SUMMED_PIECE):
+            part = k.variable(k.vector(0.0))
+            for index in k.range(first, at_most(first + _SUMMED_PIECE, self.length)):
+                part.value += term(index)
+            total.value += part.value
+        return total.value
+
+
+def _each(k: Command, layout: Any) -> Iterator[_Rows]:
+    walk, length, out_step, x_step = layout
+    for (out, x), _, columns in walk.blocks(k):
+        for chunk in k.chunks(columns):
+            yield _Rows(k, chunk, length, x.first, x_step, out.first, out_step)
+
+
+def softmax_columns(k: Command, layout: Any, *, logarithm: bool) -> None:
+    def softmax(rows: _Rows) -> None:
+        highest = k.variable(k.vector(-math.inf))
+        for index in k.range(rows.length):
+            highest.value = at_least(highest.value, rows.load(index))
+        top = highest.value
+        if logarithm:  # The peak's 1 is left out of the sum, lest the small terms be lost.
+            peaks = rows.sum(lambda i: select(rows.load(i) - top == 0, 1.0, 0.0))
+            lesser = rows.sum(lambda i: _below_peak(rows.load(i) - top))
+            last = log1p(peaks - 1 + lesser)
+        else:
+            last = 1 / rows.sum(lambda i: rows.store(i, exp_negative(rows.load(i) - top)))
+        for index in k.range(rows.length):
+            value = rows.load(index) - top - last if logarithm else rows.stored(index) * last
+            rows.store(index, value)
+
+    for rows in _each(k, layout):
+        softmax(rows)
+
+
+def _below_peak(shifted: Vec) -> Vec:
+    return select(shifted == 0, 0, exp_negative(shifted))
+
+
+def normalize_columns(
+    k: Command,
+    layout: Any,
+    scale: Pointer | None,
+    bias: Pointer | None,
+    epsilon: Vec,
+    *,
+    centred: bool,
+) -> None:
+    def normalize(rows: _Rows) -> None:
+        size = rows.length.to(F32)
+        mean = rows.sum(rows.load) / size if centred else 0.0
+
+        def squared(index: Vec) -> Vec:
+            deviation = rows.load(index) - mean
+            return deviation * deviation
+
+        factor = 1 / intrinsic("sqrt", rows.sum(squared) / size + epsilon)
+        for index in k.range(rows.length):
+            value = (rows.load(index) - mean) * factor
+            weight = 1.0 if scale is None else scale[index]
+            rows.store(index, value * weight if bias is None else fma(value, weight, bias[index]))
+
+    for rows in _each(k, layout):
+        normalize(rows)
