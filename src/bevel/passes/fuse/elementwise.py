@@ -108,9 +108,15 @@ def _formula(chain: list[Node], operands: list[Value]) -> Formula:
     def power(base: int, exponent: float, dtype: DType) -> int:
         if exponent < 0:
             return emit(Step("Reciprocal", (power(base, -exponent, dtype),), dtype))
-        if exponent <= 1:
-            return base if exponent == 1 else emit(Step("Sqrt", (base,), dtype))
-        return emit(Step("Mul", (power(base, exponent - 1, dtype), base), dtype))
+        if exponent == 1:
+            return base
+        if exponent == 0.5:  # Unlike a square root, this is inf at -inf and 0 at -0.
+            lowest = emit(Step("Equal", (base, number(-np.inf, dtype)), np.dtype(bool)))
+            unsigned = emit(Step("Add", (base, number(0.0, dtype)), dtype))
+            square = emit(Step("Where", (lowest, number(np.inf, dtype), unsigned), dtype))
+            return emit(Step("Sqrt", (square,), dtype))
+        factor = emit(Step("Abs", (base,), dtype)) if exponent == 1.5 else base
+        return emit(Step("Mul", (power(base, exponent - 1, dtype), factor), dtype))
 
     for node in chain:
         dtype = node.output.dtype

@@ -191,3 +191,11 @@ def test_casts(source):
     x = (np.abs(sample((33,))) * 30).astype(source)
     for dtype in ["bool", "uint8", "int32", "uint64", "float16", "float32"]:
         np.testing.assert_array_equal(cast(None, x, dtype), x.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1.5, -0.5])
+def test_a_power_by_a_half_keeps_the_special_cases_of_pow(exponent):
+    x = np.float32([-np.inf, -4, -0.0, 0, 4, np.inf])
+    y = run(None, f"e = Constant<value_float={exponent}>() y = Pow(x, e)", x=x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(y, np.power(x, np.full_like(x, exponent)))
