@@ -22,3 +22,8 @@ def test_a_mutant_gives_a_result_or_a_refusal(kind, monkeypatch):
         monkeypatch.setenv(variable, value)
     outcomes = {try_mutant(number) for number in range(KINDS.index(kind), 600, len(KINDS))}
     assert {"ran", "run"} <= outcomes
+
+
+@pytest.mark.parametrize("number", [38199, 49179, 78396])
+def test_a_tflite_constant_of_an_impossible_shape_is_refused(number):
+    assert try_mutant(number) == "load"

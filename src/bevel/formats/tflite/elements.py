@@ -10,6 +10,7 @@ from bevel import limits
 from bevel.errors import BevelError
 from bevel.formats.tflite.schema import Table, listed
 from bevel.graph import Array, DType
+from bevel.ops.protos import checked_shape
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
 DTYPES: dict[str, DType] = {
@@ -26,7 +27,7 @@ PACKED_BITS = {DTYPES["INT4"]: 4, DTYPES["UINT4"]: 4, DTYPES["INT2"]: 2}
 
 def decode(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table | None) -> Array:
     """Shares the file's bytes where they are dense, whole and aligned."""
-    count = math.prod(shape)
+    count = math.prod(checked_shape(shape))
     if sparsity is not None:
         limits.FOLDED_BYTES.check(count * dtype.itemsize, "the size of its dense form")
         positions = _sparse_positions(shape, sparsity)
