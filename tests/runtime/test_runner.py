@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -144,3 +145,20 @@ def test_an_arena_that_was_given_back_returns_when_it_is_needed(session):
     assert runner.arena_bytes == 0
     assert_close(runner.invoke()["y"], x @ W @ W)
     assert runner.arena_bytes > 0
+
+
+def test_a_number_can_be_bound_as_an_input():
+    runner = runner_of("g (float[2] x, float k) => (float[2] y) { y = Mul(x, k) }")
+    for number in (3.0, np.float32(3)):
+        runner.setup({"x": np.ones(2, np.float32), "k": number})
+        assert runner.invoke()["y"].tolist() == [3, 3]
+
+
+def test_outputs_must_be_bound_by_name(session):
+    with pytest.raises(BevelError, match="outputs must map"):
+        session.runner().setup({"x": W}, [np.empty_like(W)])
+
+
+def test_a_runner_refuses_to_be_pickled(session):
+    with pytest.raises(BevelError, match="pickle its session"):
+        pickle.dumps(session.runner())

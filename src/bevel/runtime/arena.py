@@ -12,7 +12,8 @@ import numpy as np
 from bevel.backends import Buffer, Memory
 from bevel.dims import Sizes, symbols_of
 from bevel.graph import Array, DType
-from bevel.runtime.packing import Packer
+from bevel.runtime.packing import Packer, Placed
+from bevel.runtime.picking import picker
 from bevel.runtime.signature import Sizer
 
 _HUGE_PAGE = 2 << 20
@@ -71,26 +72,27 @@ class Layout:
         self.buffers = tuple(buffers)
         self._alignment = (memory or HostMemory).alignment
         kinds = {size: kind for kind, size in enumerate(dict.fromkeys(b.size for b in buffers))}
-        self._kinds = [kinds[buffer.size] for buffer in buffers]
+        kind_of = [kinds[buffer.size] for buffer in buffers]
+        self._by_buffer = picker(kind_of)
         self._sizer = Sizer(kinds)
-        self._packer = Packer([(buffer.first, buffer.last) for buffer in buffers], self._kinds)
+        self._packer = Packer([(buffer.first, buffer.last) for buffer in buffers], kind_of)
         symbols = symbols_of(kinds)
         for size in _USUAL_SIZES if symbols else _USUAL_SIZES[:1]:
             usual = self.byte_sizes(dict.fromkeys(symbols, size)) or ()
             self._packer.rehearse([max(count, self._alignment) for count in usual])
 
-    def byte_sizes(self, sizes: Sizes) -> list[int] | None:
+    def byte_sizes(self, sizes: Sizes) -> Sequence[int] | None:
         """Each buffer's bytes, rounded up to the alignment; None if one is not known yet."""
         exact, unit = self._sizer(sizes), self._alignment
         if None in exact:
             return None
         rounded = [-(-size // unit) * unit for size in exact]
-        return [rounded[kind] for kind in self._kinds]
+        return self._by_buffer(rounded)
 
     def lower_bound(self, sizes: Sequence[int]) -> int:
         """The most bytes that are alive at once."""
         return self._packer.lower_bound(sizes)
 
-    def place(self, sizes: Sequence[int]) -> tuple[list[int], int]:
+    def place(self, sizes: Sequence[int]) -> Placed:
         """Each buffer's offset, and the size of the whole. They depend on nothing but `sizes`."""
         return self._packer.place(sizes)

@@ -5,32 +5,48 @@ from typing import Any
 
 import numpy as np
 
+CONTIGUOUS_AND_ALIGNED = 0x101
+"""These two among the bits of `ndarray.flags.num`."""
+
+
+def is_well_formed(value: Any) -> bool:
+    """Whether it is a plain array: aligned, contiguous and in the host's byte order."""
+    return (
+        type(value) is np.ndarray
+        and value.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
+        and value.dtype.isnative
+        and value.dtype.kind not in "US"
+    )
+
 
 def well_formed(value: Any) -> Any:
-    """A tensor as an aligned, contiguous array in the host's byte order; anything else as it is."""
-    if not isinstance(value, np.ndarray | np.generic):
+    """A tensor as a well-formed array, copied only if need be; anything else as it is."""
+    if is_well_formed(value) or not isinstance(value, np.ndarray | np.generic):
         return value
     array = np.asarray(value)
     if array.dtype.kind in "US":
         return array.astype(object)
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+    if is_well_formed(array):
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
 def detached(results: Sequence[Any], others: Iterable[Any]) -> list[Any]:
     """The results, with a copy in place of each that shares its memory with anything else."""
-    taken = set(map(id, others))
-
-    def own(result: Any, shared: bool) -> Any:
-        if isinstance(result, list):
-            return [own(item, True) for item in result]
-        if not isinstance(result, np.ndarray):
-            return result
-        if shared or result.base is not None or id(result) in taken or not result.flags.writeable:
-            return result.copy()
+    taken, owned = set(map(id, others)), []
+    for result in results:
+        is_own = (
+            isinstance(result, np.ndarray)
+            and result.base is None
+            and result.flags.writeable
+            and id(result) not in taken
+        )
         taken.add(id(result))
-        return result
+        owned.append(result if is_own else _copied(result))
+    return owned
 
-    return [own(result, False) for result in results]
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    return value.copy() if isinstance(value, np.ndarray) else value

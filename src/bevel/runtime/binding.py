@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,9 @@ from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, DType
 from bevel.runtime.arena import Arena
+from bevel.runtime.picking import Pick, picker
 from bevel.runtime.shortcut import Shortcut
 from bevel.runtime.variant import Copy, Variant
-
-Pick: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
 class Binding:
@@ -30,31 +28,28 @@ class Binding:
     def __init__(self, variant: Variant, sizes: Sizes, arrays: Sequence[Any]) -> None:
         self.variant = variant
         self.sizes = sizes
-        self.read = tuple((index, arrays[index].tobytes()) for index in variant.signature.reads)
-        self.results = _picker(variant.results)
+        self.read = tuple([(index, arrays[index].tobytes()) for index in variant.signature.reads])
+        self.results = picker(variant.results)
         shapes = variant.shapes(sizes)
-        self.fresh = [
-            (shape, dtype) for shape, (_, dtype) in zip(shapes, variant.fresh, strict=False)
-        ]
         most_bytes = limits.ARENA_BYTES.value
-        _check_sizes([name for name, _ in variant.fresh], self.fresh, most_bytes)
+        self.fresh = _checked_types(variant.fresh, shapes, most_bytes)
         self._resident_shapes = shapes[len(self.fresh) :]
         self.placed = [layout.place(layout.byte_sizes(sizes) or ()) for layout in variant.layouts]
-        self.arena_bytes = sum(total for _, total in self.placed)
+        self.arena_bytes = sum([total for _, total in self.placed])
         if self.arena_bytes > most_bytes:
             limits.ARENA_BYTES.check(self.arena_bytes, "the size of the arena in bytes")
-        self.held_bytes = sum(len(contents) for _, contents in self.read)
+        self.held_bytes = sum([len(contents) for _, contents in self.read])
         self.steps: list[tuple[Callable[[tuple[Any, ...]], None], Pick]] = []
         for step in variant.steps:
             if isinstance(step, Copy):
                 launch = partial(
                     _call, step.device.copy_in if step.inward else step.device.copy_out
                 )
-                self.steps.append((launch, _picker(step.slots)))
+                self.steps.append((launch, picker(step.slots)))
             else:
                 run = step.compiled.reshape(sizes, self.placed[step.layout][0][step.buffers])
                 self.held_bytes += step.compiled.held_bytes(run)
-                self.steps.append((run, _picker(step.slots)))
+                self.steps.append((run, picker(step.slots)))
         self.fixed: list[Any] | None = None
         self.has_run = False
         self.shortcut: Shortcut | None = None
@@ -89,26 +84,22 @@ class Binding:
         return arrays
 
 
-def _picker(slots: Sequence[int]) -> Pick:
-    """Takes these items out of a list, always as a tuple."""
-    if len(slots) > 1:
-        return itemgetter(*slots)
-    return lambda items: tuple([items[slot] for slot in slots])
-
-
 def _call(function: Callable[[Any, Array], None], pair: tuple[Any, ...]) -> None:
     function(*pair)
 
 
-def _check_sizes(
-    names: Sequence[str], types: Sequence[tuple[tuple[int, ...], DType]], most_bytes: int
-) -> None:
-    total = 0
-    for name, (shape, dtype) in zip(names, types, strict=True):
-        if min(shape, default=0) < 0:
+def _checked_types(
+    results: Sequence[tuple[str, DType]], shapes: Sequence[tuple[int, ...]], most_bytes: int
+) -> list[tuple[tuple[int, ...], DType]]:
+    """The shape and type of each result, if all can be made. Any further shapes are left."""
+    total, types = 0, []
+    for (name, dtype), shape in zip(results, shapes, strict=False):
+        types.append((shape, dtype))
+        if shape and min(shape) < 0:
             raise BevelError(f"{quoted(name)} would have the shape {shape}")
         # NumPy refuses an empty array too, if its other dims overflow.
         total += (math.prod(shape) or math.prod(filter(None, shape)) >> 24) * dtype.itemsize
         if total > most_bytes:
             what = f"with {quoted(name)} {shape}, the size of the results in bytes"
             limits.ARENA_BYTES.check(total, what)
+    return types

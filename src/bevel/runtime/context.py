@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +13,7 @@ from weakref import WeakValueDictionary
 import bevel.jit.code  # noqa: F401
 from bevel.errors import BevelError, printable
 from bevel.graph.collector import collector_paused
+from bevel.lazy import lazy
 from bevel.runtime.progress import progress
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Context:
         self._logged_count = 0
         self._report: Callable[[str], None] | None = None
 
-    @cached_property
+    @lazy
     def placer(self) -> Placer:
         """Made on first use: running what is already compiled needs no backend's sources."""
         return self.open_placer()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, copy_graph
+from bevel.lazy import lazy
 from bevel.runtime.context import Context
 from bevel.runtime.feeds import Port, convert, spec_for
 from bevel.runtime.program import Program
@@ -26,11 +26,11 @@ class Entry:
     inner: tuple[str, ...]
     program: Program
 
-    @cached_property
+    @lazy
     def inputs(self) -> tuple[str, ...]:
         return tuple(port.name for port in self.ports)
 
-    @cached_property
+    @lazy
     def required(self) -> list[str]:
         return [port.name for port in self.ports if not port.container.startswith("optional")]
 

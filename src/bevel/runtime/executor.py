@@ -13,7 +13,7 @@ from bevel.backends import Memory
 from bevel.dims import Sizes
 from bevel.graph import Array
 from bevel.runtime.arena import Arena
-from bevel.runtime.arrays import well_formed
+from bevel.runtime.arrays import is_well_formed, well_formed
 from bevel.runtime.binding import Binding
 from bevel.runtime.program import Program
 from bevel.runtime.shortcut import Shortcut, make_shortcut, no_shortcut
@@ -44,7 +44,10 @@ class Executor:
         self._large_runs = 0
 
     def find(self, program: Program, arrays: Sequence[Any], *outer: Any) -> Binding | None:
-        """The binding for arrays like these, if there has been one."""
+        """The binding for arrays that a variant takes as they are. It compiles nothing.
+
+        `outer` has the values of the symbols that the program inherits.
+        """
         try:
             key = (program, outer, *map(_describe, arrays))
         except AttributeError:
@@ -54,19 +57,23 @@ class Executor:
             for index, contents in binding.read:
                 if arrays[index].tobytes() != contents:
                     read = tuple([(i, arrays[i].tobytes()) for i, _ in binding.read])
-                    return self._bindings.get((key, read))
+                    binding = self._bindings.get((key, read))
+                    break
+        if binding is None and all(map(is_well_formed, arrays)):
+            inherited = dict(zip(program.inherited, outer, strict=True)) if outer else {}
+            if match := program.first_match(list(map(spec_of, arrays)), inherited):
+                binding = Binding(*match, arrays)
+                self._remember([key, (key, binding.read)] if binding.read else [key], binding)
         return binding
 
     def bind(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Binding:
-        """`sizes` gives the symbols that the program inherits."""
-        outer = tuple([sizes[name] for name in program.inherited])
-        binding = self.find(program, arrays, *outer)
-        if binding is None:
-            binding = Binding(*program.variant_for(list(map(spec_of, arrays)), sizes), arrays)
-            if all(isinstance(array, np.ndarray) for array in arrays):
-                key = (program, outer, *map(_describe, arrays))
-                self._remember([key, (key, binding.read)] if binding.read else [key], binding)
-        return binding
+        """As `find`, but it compiles what is missing, and takes sequences and optionals too."""
+        outer = [sizes[name] for name in program.inherited]
+        if binding := self.find(program, arrays, *outer):
+            return binding
+        inherited = dict(zip(program.inherited, outer, strict=True))
+        match = program.variant_for(list(map(spec_of, arrays)), inherited)
+        return self.find(program, arrays, *outer) or Binding(*match, arrays)
 
     def reserve(self, memory: Memory | None, size: int) -> Arena:
         """The arena in a memory, with at least `size` bytes."""

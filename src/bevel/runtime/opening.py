@@ -21,7 +21,7 @@ from bevel.runtime.placement import Placer
 from bevel.runtime.progress import progress
 from bevel.runtime.storing import STORABLE_BACKENDS, Shelf
 
-Source: TypeAlias = Model | str | os.PathLike[str] | bytes
+Source: TypeAlias = Model | formats.Source
 
 _PRECISIONS = ("float32", "bfloat16")
 _MOST_THREADS = 1024

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
-Placed: TypeAlias = tuple[list[int], int]
+from bevel.runtime.picking import Pick, picker
+
+Placed: TypeAlias = tuple[Sequence[int], int]
 """Each buffer's offset, and the size of the whole."""
 
 # A placement is good enough if it is within one part in this many of the lower bound.
@@ -24,18 +26,19 @@ class _Stacking(NamedTuple):
     """
 
     levels: list[tuple[int, tuple[int, ...]]]
-    level_of: list[int]
+    by_buffer: Pick
 
     def place(self, sizes: Sequence[int]) -> Placed:
-        starts, ends = [], [0]
+        starts: list[int] = []
+        ends: list[int] = []
         for buffer, under in self.levels:
             start = 0
             for level in under:
-                if ends[level + 1] > start:
-                    start = ends[level + 1]
+                if ends[level] > start:
+                    start = ends[level]
             starts.append(start)
             ends.append(start + sizes[buffer])
-        return [starts[level] for level in self.level_of], max(ends)
+        return self.by_buffer(starts), max(ends) if ends else 0
 
 
 class Packer:
@@ -56,12 +59,11 @@ class Packer:
                 self._conflicts[index].append(other)
                 self._conflicts[other].append(index)
             alive = [*staying, index]
-        self._crowds = [alive, *crowds.values()]
+        self._crowds = list(map(picker, (alive, *crowds.values())))
 
     def lower_bound(self, sizes: Sequence[int]) -> int:
         """The most bytes that are alive at once, which is just before some buffer's end."""
-        size_of = sizes.__getitem__
-        return max([sum(map(size_of, crowd)) for crowd in self._crowds])
+        return max([sum(crowd(sizes)) for crowd in self._crowds])
 
     def rehearse(self, sizes: Sequence[int]) -> None:
         """Keeps a stacking that suits these sizes, none of which is zero."""
@@ -133,21 +135,22 @@ class Packer:
         return offsets, total
 
     def _stacking(self, offsets: Sequence[int]) -> _Stacking:
-        stacking = _Stacking([], [0] * len(offsets))
+        levels: list[tuple[int, tuple[int, ...]]] = []
+        level_of = [0] * len(offsets)
         numbers: dict[tuple[int, tuple[int, ...]], int] = {}
         beneath: list[set[int]] = []
         for index in sorted(range(len(offsets)), key=offsets.__getitem__):
             lower = (other for other in self._conflicts[index] if offsets[other] < offsets[index])
             direct: list[int] = []
             covered: set[int] = set()
-            for level in sorted({stacking.level_of[other] for other in lower}, reverse=True):
+            for level in sorted({level_of[other] for other in lower}, reverse=True):
                 if level not in covered:
                     direct.append(level)
                     covered |= {level, *beneath[level]}
             key = self._kinds[index], tuple(direct)
             if key not in numbers:
-                numbers[key] = len(stacking.levels)
-                stacking.levels.append((index, key[1]))
+                numbers[key] = len(levels)
+                levels.append((index, key[1]))
                 beneath.append(covered)
-            stacking.level_of[index] = numbers[key]
-        return stacking
+            level_of[index] = numbers[key]
+        return _Stacking(levels, picker(level_of))

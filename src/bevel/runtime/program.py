@@ -40,13 +40,19 @@ class Program:
     def graph(self) -> Graph:
         return self._frozen.graph
 
-    def variant_for(self, specs: Sequence[Spec | None], sizes: Sizes) -> Match:
-        """The variant for the arguments of a real run, compiled now if there is none."""
-        inherited = {name: sizes[name] for name in self.inherited}
-        if match := self._first_match(specs, inherited):
+    def first_match(self, specs: Sequence[Spec | None], inherited: Sizes) -> Match | None:
+        """The variant for the arguments of a real run, if it has been compiled."""
+        for variant in self.variants:
+            if (sizes := variant.signature.match(specs, inherited)) is not None:
+                return variant, sizes
+        return None
+
+    def variant_for(self, specs: Sequence[Spec | None], inherited: Sizes) -> Match:
+        """As `first_match`, but compiled now if there is none."""
+        if match := self.first_match(specs, inherited):
             return match
         with self.context.compiling():
-            if match := self._first_match(specs, inherited):
+            if match := self.first_match(specs, inherited):
                 return match
             try:
                 variant = self._compile(specs, inherited, [])
@@ -105,12 +111,6 @@ class Program:
             self.variants = (*self.variants[1 - _MOST_VARIANTS :], variant)
             self.context.compiled_count += 1
         return variant
-
-    def _first_match(self, specs: Sequence[Spec | None], inherited: Sizes) -> Match | None:
-        for variant in self.variants:
-            if (sizes := variant.signature.match(specs, inherited)) is not None:
-                return variant, sizes
-        return None
 
     def _matches(self, specs: Sequence[Spec | None], inherited: Sizes) -> list[Match]:
         tried = ((variant, variant.signature.match(specs, inherited)) for variant in self.variants)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -72,10 +72,14 @@ class Runner:
     ) -> None:
         """Binds arrays, which each `invoke` then reads and writes where they are."""
         entry = self._model.entry(inputs)
+        if outputs is not None and not isinstance(outputs, Mapping):
+            raise BevelError("outputs must map the outputs' names to arrays")
         require_names(inputs, entry.required)
         arguments, outputs = entry.arguments(inputs), dict(outputs or {})
         for port, argument in zip(entry.ports, arguments, strict=True):
-            if not port.container and not _is_view_of(argument, inputs[port.name]):
+            given = inputs.get(port.name)
+            # A number cannot change, so a copy of it stays true.
+            if not (port.container or np.isscalar(given) or _is_view_of(argument, given)):
                 raise BevelError(
                     f"input {quoted(port.name)} cannot be read in place: it must be an aligned, "
                     f"C-contiguous array of {argument.dtype.name}"
@@ -106,6 +110,9 @@ class Runner:
     def release(self) -> None:
         """Gives back the arena. The next `invoke` makes one of the size that it needs."""
         self._executor, self._direct = Executor(), None
+
+    def __reduce__(self) -> NoReturn:
+        raise BevelError("a runner holds addresses and cannot be pickled; pickle its session")
 
     def _forecast(self, entry: Entry, specs: Sequence[Spec | None]) -> Forecast:
         if any(spec and spec.contents is not None for spec in specs):

@@ -22,14 +22,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from bevel.graph import Array
+from bevel.runtime.arrays import CONTIGUOUS_AND_ALIGNED
 
 if TYPE_CHECKING:
     from bevel.runtime.binding import Binding
 
 Shortcut: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array] | None]
 """Gives the outputs, or None without running if the feeds are not like those it was made for."""
-
-_CONTIGUOUS_AND_ALIGNED = 0x101
 
 
 def no_shortcut(feeds: Mapping[str, Any]) -> None:
@@ -53,7 +52,7 @@ def make_shortcut(
             f"type(v{slot}) is not ndarray",
             f"v{slot}.shape != {constant(array.shape)}",
             f"v{slot}.dtype != {constant(array.dtype)}",
-            f"v{slot}.flags.num & {_CONTIGUOUS_AND_ALIGNED} != {_CONTIGUOUS_AND_ALIGNED}",
+            f"v{slot}.flags.num & {CONTIGUOUS_AND_ALIGNED} != {CONTIGUOUS_AND_ALIGNED}",
         )
         lines.append(f"v{slot} = feeds.get({constant(name)})")
         lines.append(f"if {' or '.join(differences)}: return None")

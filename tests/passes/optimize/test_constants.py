@@ -135,3 +135,10 @@ def test_the_model_that_is_given_stays_as_it_was():
     np.testing.assert_allclose(
         bevel.Session(result, backends=["reference"]).run({"x": W[:3]})["y"], W[:3] @ W.T, atol=1e-4
     )
+
+
+def test_a_model_may_be_given_as_it_is_to_load():
+    source = onnx_bytes(f"{HEAD} {{ t = Neg(w) y = MatMul(x, t) }}", w=W)
+    assert [node.op for node in bevel.optimize(source).graph] == ["MatMul"]
+    with pytest.raises(bevel.BevelError, match="shapes must map"):
+        bevel.optimize(source, [(2, 64)])

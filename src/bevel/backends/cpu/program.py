@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,17 @@ from bevel.jit.code import Code
 from bevel.jit.commands import PAUSED, START, STATUS
 from bevel.jit.pool import pool_address
 from bevel.jit.target import Target
+from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
 
+_Enter: TypeAlias = Callable[[int, tuple[Any, ...]], None]
+
 _HUGE_PAGE = 2 << 20
+
+
+def _address(array: Array) -> int:
+    """Of a writable array that is not empty. It takes a fraction of the time of `array.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def aligned_bytes(size: int) -> Array:
@@ -35,7 +43,7 @@ def aligned_bytes(size: int) -> Array:
         with suppress(AttributeError, OSError):
             pages.madvise(mmap.MADV_HUGEPAGE)
         raw, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
-    start = -raw.ctypes.data % alignment
+    start = -_address(raw) % alignment
     return raw[start : start + size]
 
 
@@ -56,6 +64,13 @@ class Relocations(NamedTuple):
             # Sizes are checked before this, so only a cost, or an empty tensor's stride, gets here.
             array = np.array([min(max(n, INT64_MIN), INT64_MAX) for n in numbers], np.int64)
         table[self.positions] += array[self.sources]
+
+
+class _Linked(NamedTuple):
+    """A program with this process's addresses. `words` is its table, and then a run's context."""
+
+    words: Array
+    enter: _Enter
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,31 +102,31 @@ class Program(Compiled):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_linked"}
 
-    @cached_property
-    def _linked(self) -> tuple[Array, Array]:
-        """The table and a run's context, with this process's addresses."""
+    @lazy
+    def _linked(self) -> _Linked:
         table = self.template.copy()
         table[self.starts[:-1]] = [code.address for code in self.codes]
         self.in_weights.apply(table, [block.ctypes.data for block in self.weights])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
         context[commands.END], context[commands.THREADS] = len(table), self.threads
         context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
-        return table, context
+        enter = commands.runner_function(self.runner.address)
+        return _Linked(np.concatenate([table, context]), enter)
 
     def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
-        table, context = (array.copy() for array in self._linked)
-        numbers = self.evaluate(sizes)
-        self.varying.apply(table, numbers)
-        self.in_arena.apply(table, offsets)
-        context[commands.TABLE] = table.ctypes.data
-        launch = _Launch(self, table, context)
+        words, numbers = self._linked.words.copy(), self.evaluate(sizes)
+        self.varying.apply(words, numbers)
+        self.in_arena.apply(words, offsets)
+        launch = _Launch(self, words, self._linked.enter)
         if size := numbers.pop():
-            ARENA_BYTES.check(size, "the size in bytes of the tensors that depend only on shapes")
+            if size > _HUGE_PAGE:
+                ARENA_BYTES.check(size, "the size in bytes of tensors that depend only on shapes")
             launch.state = state = aligned_bytes(size)
-            context[commands.STATE] = state.ctypes.data
-            starts = numbers[len(numbers) - self.known_count :]
-            for start, array in zip(starts, self.known(sizes), strict=True):
-                state[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+            launch.context[commands.STATE] = _address(state)
+            if self.known_count:
+                starts = numbers[-self.known_count :]
+                for start, array in zip(starts, self.known(sizes), strict=True):
+                    state[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
         return launch.run
 
     def held_bytes(self, launch: Launch) -> int:
@@ -130,13 +145,14 @@ class Program(Compiled):
 
 
 class _Launch:
-    __slots__ = ("_address", "_enter", "_program", "_table", "context", "state")
+    __slots__ = ("_address", "_enter", "_program", "context", "state")
 
-    def __init__(self, program: Program, table: Array, context: Array) -> None:
-        self._program, self._table = program, table
-        self._enter = commands.runner_function(program.runner.address)
-        self._address = context.ctypes.data
-        self.context = context.data
+    def __init__(self, program: Program, words: Array, enter: _Enter) -> None:
+        table, length = _address(words), len(program.template)
+        self._program, self._enter = program, enter
+        self._address = table + length * words.itemsize
+        self.context = words.data[length:]
+        self.context[commands.TABLE] = table
         self.state: Array | None = None
 
     def run(self, tensors: tuple[Any, ...]) -> None:

@@ -1,7 +1,6 @@
 """Which nodes a provider takes, and running a partition of them."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from bevel.backends.protocol import Compiled, Interpret, KernelInfo, Launch, Mem
 from bevel.dims import Expr, Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, Node, TensorType, merged_origins, present
+from bevel.lazy import lazy
 from bevel.ops.cost import flops
 
 # A trial keeps the constants that may be axes or shapes, and has larger ones as inputs.
@@ -126,7 +126,7 @@ class _Sessions(Compiled):
                 arrays.update(zip(writes, results, strict=True))
         return [arrays[name] for name in self._outputs]
 
-    @cached_property
+    @lazy
     def _opened(self) -> list[tuple[Any, list[str], list[str]]]:
         return [
             (

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +14,7 @@ from bevel.dims import Evaluator as DimEvaluator
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, Graph, Node, Value, present
+from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
 from bevel.ops.cost import flops
 from bevel.ops.evaluate import Evaluator, evaluator
@@ -69,7 +70,7 @@ class Interpreted(Compiled):
     def __reduce__(self) -> tuple[Any, ...]:
         return Interpreted, (self._graph,)
 
-    @cached_property
+    @lazy
     def _steps(self) -> list[tuple[Node, Evaluator]]:
         return [(node, evaluator(node)) for node in self._nodes]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from bevel.formats import Source, load
 from bevel.graph import Graph, Model, walk
 from bevel.graph.collector import collector_paused
 from bevel.passes.fuse.duplicates import merge_duplicates
@@ -19,14 +20,14 @@ _FIRST_OPSET = 7
 
 
 @collector_paused()
-def optimize(model: Model, shapes: Mapping[str, Sequence[int]] | None = None) -> Model:
+def optimize(model: Model | Source, shapes: Mapping[str, Sequence[int]] | None = None) -> Model:
     """A new model with the same inputs, outputs and opset, and fewer nodes and weights.
 
     Dynamic dims stay dynamic, but for those of the inputs in `shapes` and all of the same names.
     """
-    result = model.copy()
+    result = model.copy() if isinstance(model, Model) else load(model)
     freeze(result.graph, shapes or {})
-    if model.format != "onnx":
+    if result.format != "onnx":
         from bevel.passes.optimize.flatbuffers import optimize_flatbuffer
 
         optimize_flatbuffer(result, is_frozen=bool(shapes))

@@ -19,6 +19,8 @@ _DECLARED = "declared type"
 
 def freeze(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> None:
     """Gives inputs these shapes, and other inputs the sizes of the dims that share their names."""
+    if not isinstance(shapes, Mapping):
+        raise BevelError("shapes must map the inputs' names to tuples of sizes")
     inputs = {value.name: value for value in graph.inputs}
     types = {value: value.type for value in graph.inputs}
     sizes: dict[str, set[int]] = {}
