@@ -30,7 +30,7 @@ __all__ = [
 
 Factory: TypeAlias = Callable[[Options], Backend]
 
-ENTRY_POINT_GROUP = "bevel.backends"
+_ENTRY_POINT_GROUP = "bevel.backends"
 _BUILT_IN = ("cpu", "opencl", "onnxruntime", "reference")
 _EXTRAS = ("opencl", "onnxruntime")
 
@@ -59,11 +59,11 @@ def _factory(name: str) -> Factory:
         return cast(Factory, import_module(f"bevel.backends.{name}").create)
     from importlib.metadata import entry_points
 
-    offered = entry_points(group=ENTRY_POINT_GROUP)
+    offered = entry_points(group=_ENTRY_POINT_GROUP)
     if name not in offered.names:
         raise BevelError(
             f"there is no backend {quoted(name)}; there are "
             f"{printable(', '.join([*_BUILT_IN, *sorted(offered.names)]))}. Others come with "
-            f"packages that have an entry point in the group '{ENTRY_POINT_GROUP}'"
+            f"packages that have an entry point in the group '{_ENTRY_POINT_GROUP}'"
         )
     return cast(Factory, offered[name].load())

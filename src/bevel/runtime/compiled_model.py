@@ -8,14 +8,14 @@ from typing import Any
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Model, copy_graph, scopes
+from bevel.runtime.building.placement import give_origins
+from bevel.runtime.cache.freezing import Frozen
 from bevel.runtime.context import Context
 from bevel.runtime.entry import Entry, make_entry
 from bevel.runtime.feeds import check_names, port_of
 from bevel.runtime.forecast import forecast
-from bevel.runtime.freezing import Frozen
-from bevel.runtime.placement import give_origins
 from bevel.runtime.signature import open_spec
-from bevel.runtime.splits import note_declared_pieces
+from bevel.runtime.specializing.splits import note_declared_pieces
 
 _MOST_ENTRIES = 8
 _MOST_COPIED_BYTES = 2 << 30

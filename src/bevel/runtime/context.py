@@ -17,7 +17,7 @@ from bevel.lazy import lazy
 from bevel.runtime.progress import progress
 
 if TYPE_CHECKING:
-    from bevel.runtime.placement import Placer
+    from bevel.runtime.building.placement import Placer
     from bevel.runtime.program import Program
 
 # One thread compiles at a time, and a fork waits for it, so that no child inherits half the work.

@@ -62,8 +62,8 @@ def make_entry(
     overridden: Collection[str],
 ) -> Entry:
     """An input with a default is a constant, unless it is among `overridden`."""
-    from bevel.runtime.carving import forget_inference
     from bevel.runtime.exposing import expose
+    from bevel.runtime.specializing.carving import forget_inference
 
     graph = copy_graph(graph)
     inner = [] if outputs is None else expose(graph, outputs)

@@ -11,7 +11,7 @@ from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Array, DType, Value
 from bevel.limits import ARENA_BYTES
-from bevel.runtime.arrays import well_formed
+from bevel.runtime.running.arrays import well_formed
 from bevel.runtime.signature import Spec
 
 

@@ -15,11 +15,11 @@ from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, Model, scopes, walk
 from bevel.jit.residency import unmap_compiler_code
 from bevel.jit.threads import default_threads
+from bevel.runtime.building.placement import Placer
+from bevel.runtime.cache.storing import STORABLE_BACKENDS, Shelf
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.context import Context
-from bevel.runtime.placement import Placer
 from bevel.runtime.progress import progress
-from bevel.runtime.storing import STORABLE_BACKENDS, Shelf
 
 Source: TypeAlias = Model | formats.Source
 

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from bevel.dims import Sizes, Undecided
 from bevel.errors import BevelError
 from bevel.graph import Graph, copy_graph
+from bevel.runtime.building.placement import Unsupported
+from bevel.runtime.cache.freezing import Frozen
 from bevel.runtime.context import Context
-from bevel.runtime.freezing import Frozen
-from bevel.runtime.placement import Unsupported
 from bevel.runtime.signature import Spec
 from bevel.runtime.variant import Variant
 
@@ -98,8 +98,8 @@ class Program:
         self, specs: Sequence[Spec | None], inherited: Sizes, choices: list[bool]
     ) -> Variant:
         # A warm start runs stored variants, and so never imports the passes.
-        from bevel.runtime.building import build_variant
-        from bevel.runtime.specialize import specialize
+        from bevel.runtime.building.build import build_variant
+        from bevel.runtime.specializing.specialize import specialize
 
         self.context.report("inferring shapes")
         outer = {name: inherited.get(name) for name in self.inherited}
@@ -119,7 +119,7 @@ class Program:
 
 def shared_program(graph: Graph, context: Context, bound: Collection[str]) -> Program:
     """A program whose caller binds the symbols `bound`. Equal graphs get the same one."""
-    from bevel.runtime.carving import forget_inference, outer_symbols, structure
+    from bevel.runtime.specializing.carving import forget_inference, outer_symbols, structure
 
     forget_inference(graph)
     inherited = tuple(sorted(name for name in outer_symbols(graph) if name in bound))

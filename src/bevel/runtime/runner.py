@@ -12,13 +12,13 @@ from bevel import limits
 from bevel.backends import Launch
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array
-from bevel.runtime.arrays import detached, well_formed
-from bevel.runtime.binding import Binding
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.entry import Entry
-from bevel.runtime.executor import Executor
 from bevel.runtime.feeds import require_names, suggestion
 from bevel.runtime.forecast import Forecast, forecast
+from bevel.runtime.running.arrays import detached, well_formed
+from bevel.runtime.running.binding import Binding
+from bevel.runtime.running.executor import OUT_OF_MEMORY, Executor
 from bevel.runtime.signature import Spec
 
 _MOST_FORECASTS = 64
@@ -173,7 +173,7 @@ def _enough_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise BevelError("there is not enough memory to run this feed") from None
+        raise BevelError(OUT_OF_MEMORY) from None
 
 
 def _is_view_of(array: Array, given: Any) -> bool:

@@ -15,13 +15,13 @@ from bevel.backends.known import KnownValues
 from bevel.backends.protocol import Interpret
 from bevel.dims import Dim, Expr
 from bevel.graph import Array, DType, Origin, TensorType
-from bevel.runtime.arena import Layout
-from bevel.runtime.plan import PlannedFallback
+from bevel.runtime.report.plan import PlannedFallback
+from bevel.runtime.running.arena import Layout
 from bevel.runtime.signature import Shapes, Signature
 
 if TYPE_CHECKING:
-    from bevel.runtime.loops import HostLoop
     from bevel.runtime.program import Program
+    from bevel.runtime.running.loops import HostLoop
 
 
 class Partition(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.backends.cpu.program import Program, Relocations, aligned_bytes
+from bevel.backends.cpu.program import Program, Relocations
 from bevel.backends.cpu.schedule import Call, Schedule
 from bevel.backends.cpu.tensor import Storage, Tensor
 from bevel.backends.known import KnownValues
+from bevel.backends.pages import aligned_bytes
 from bevel.backends.protocol import Buffer
 from bevel.dims import Dim, Evaluator, Expr, ceil_div
 from bevel.graph import Array

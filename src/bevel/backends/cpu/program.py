@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bevel.backends.known import KnownValues
+from bevel.backends.pages import HUGE_PAGE, address_of, aligned_bytes
 from bevel.backends.protocol import Buffer, Compiled, KernelInfo, Launch
 from bevel.dims import INT64_MAX, INT64_MIN, Evaluator, Sizes
 from bevel.errors import BevelError
@@ -25,26 +23,6 @@ from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
 
 _Enter: TypeAlias = Callable[[int, tuple[Any, ...]], None]
-
-_HUGE_PAGE = 2 << 20
-
-
-def _address(array: Array) -> int:
-    """Of a writable array that is not empty. It takes a fraction of the time of `array.ctypes`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-
-
-def aligned_bytes(size: int) -> Array:
-    """Memory on a cache line; in huge pages, if large, where the system gives them on request."""
-    if size < _HUGE_PAGE // 2:
-        raw, alignment = np.empty(size + 64, np.uint8), 64
-    else:
-        pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        with suppress(AttributeError, OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        raw, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
-    start = -_address(raw) % alignment
-    return raw[start : start + size]
 
 
 class Relocations(NamedTuple):
@@ -119,10 +97,10 @@ class Program(Compiled):
         self.in_arena.apply(words, offsets)
         launch = _Launch(self, words, self._linked.enter)
         if size := numbers.pop():
-            if size > _HUGE_PAGE:
+            if size > HUGE_PAGE:
                 ARENA_BYTES.check(size, "the size in bytes of tensors that depend only on shapes")
             launch.state = state = aligned_bytes(size)
-            launch.context[commands.STATE] = _address(state)
+            launch.context[commands.STATE] = address_of(state)
             if self.known_count:
                 starts = numbers[-self.known_count :]
                 for start, array in zip(starts, self.known(sizes), strict=True):
@@ -148,7 +126,7 @@ class _Launch:
     __slots__ = ("_address", "_enter", "_program", "context", "state")
 
     def __init__(self, program: Program, words: Array, enter: _Enter) -> None:
-        table, length = _address(words), len(program.template)
+        table, length = address_of(words), len(program.template)
         self._program, self._enter = program, enter
         self._address = table + length * words.itemsize
         self.context = words.data[length:]

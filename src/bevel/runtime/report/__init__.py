@@ -1,1 +1,1 @@
-"""Plans and profiles for people and programs to read: text, JSON, traces, pages and colours."""
+"""Plans and profiles: working them out, and showing them as text, JSON, traces and pages."""

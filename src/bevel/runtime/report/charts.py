@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from bevel.runtime.plan import PlannedArena, PlannedCopy, Segment, Timing
 from bevel.runtime.report.colours import NEUTRAL
 from bevel.runtime.report.markup import Markup, tag
+from bevel.runtime.report.plan import PlannedArena, PlannedCopy, Segment, Timing
 from bevel.runtime.report.wording import exact_bytes, few_names, scaled
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 1000, 64, 8, 20

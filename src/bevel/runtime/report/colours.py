@@ -5,7 +5,7 @@ from itertools import cycle
 
 from bevel.graph import Graph, Node, Origin
 from bevel.graph.dot import to_dot
-from bevel.runtime.plan import Plan, numbered
+from bevel.runtime.report.plan import Plan, numbered
 
 PALETTE = (
     "#8fbcea", "#f2b872", "#96d19a", "#c9a7e6", "#ee9c9c", "#7fd0cf", "#e0d575", "#e6a5cd",

@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from bevel.files import atomic_write
 from bevel.graph import Origin
-from bevel.runtime.plan import Plan, PlannedCopy, PlannedPartition, Segment, Timing, numbered
 from bevel.runtime.report.charts import arena_map, timeline
 from bevel.runtime.report.colours import NEUTRAL, PALETTE, backend_colours
 from bevel.runtime.report.markup import Markup, table, tag
+from bevel.runtime.report.plan import Plan, PlannedCopy, PlannedPartition, Segment, Timing, numbered
 from bevel.runtime.report.wording import (
     arena_title,
     caveats,

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from bevel.graph import Origin
-from bevel.runtime.plan import Plan, PlannedArena, PlannedPartition, Timing, numbered
+from bevel.runtime.report.plan import Plan, PlannedArena, PlannedPartition, Timing, numbered
 from bevel.runtime.report.wording import node_names
 
 

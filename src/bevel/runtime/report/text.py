@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bevel.errors import printable
-from bevel.runtime.plan import Plan, PlannedCopy, Segment, Timing, numbered
+from bevel.runtime.report.plan import Plan, PlannedCopy, Segment, Timing, numbered
 from bevel.runtime.report.wording import (
     arena_title,
     caveats,

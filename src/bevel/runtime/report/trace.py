@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bevel.files import atomic_write
-from bevel.runtime.plan import Timing
+from bevel.runtime.report.plan import Timing
 from bevel.runtime.report.wording import node_names
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from bevel.graph import Origin
-from bevel.runtime.plan import (
+from bevel.runtime.report.plan import (
     Plan,
     PlannedArena,
     PlannedCopy,

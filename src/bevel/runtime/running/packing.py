@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
-from bevel.runtime.picking import Pick, picker
+from bevel.runtime.running.picking import Pick, picker
 
 Placed: TypeAlias = tuple[Sequence[int], int]
 """Each buffer's offset, and the size of the whole."""

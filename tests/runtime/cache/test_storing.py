@@ -89,7 +89,7 @@ def test_an_entry_serves_only_the_options_and_processor_it_was_made_for(path, lo
     assert_runs(path, threads=2)
     assert_runs(path, threads=1, backends=["reference"])
     fewer = dict(list(runnable_targets().items())[1:])
-    monkeypatch.setattr("bevel.runtime.storing.runnable_targets", lambda: fewer)
+    monkeypatch.setattr("bevel.runtime.cache.storing.runnable_targets", lambda: fewer)
     assert_runs(path, threads=1)
     assert len(loads) == 4
 

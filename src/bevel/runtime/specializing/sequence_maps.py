@@ -5,7 +5,7 @@ import numpy as np
 from bevel.errors import BevelError
 from bevel.graph import Node, TensorType, present
 from bevel.passes.rewrite import Patch
-from bevel.runtime.bodies import compute
+from bevel.runtime.specializing.bodies import compute
 
 
 def sequence_map_to_loop(node: Node) -> list[Node]:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from bevel.backends import Buffer, Memory
+from bevel.backends.pages import HUGE_PAGE, mapped_bytes
 from bevel.dims import Sizes, symbols_of
 from bevel.graph import Array, DType
-from bevel.runtime.packing import Packer, Placed
-from bevel.runtime.picking import picker
+from bevel.runtime.running.packing import Packer, Placed
+from bevel.runtime.running.picking import picker
 from bevel.runtime.signature import Sizer
 
-_HUGE_PAGE = 2 << 20
 _USUAL_SIZES = (2, 16, 256)
 
 
@@ -30,25 +28,11 @@ class HostMemory:
     def allocate(self, size: int) -> Array:
         """Reserves addresses to spare, so that a growing arena keeps the pages that it has."""
         if size > self._reserved.size:
-            self._reserved = _map(2 * size)
+            self._reserved = mapped_bytes(2 * size, is_huge=2 * size >= HUGE_PAGE)
         return self._reserved[:size]
 
     def view(self, block: Array, offset: int, dtype: DType, shape: tuple[int, ...]) -> Array:
         return np.ndarray(shape, dtype, block, offset)
-
-
-def _map(size: int) -> Array:
-    is_large = size >= _HUGE_PAGE
-    try:
-        pages = mmap.mmap(-1, size + is_large * _HUGE_PAGE, access=mmap.ACCESS_COPY)
-    except (OSError, OverflowError):
-        raise MemoryError from None
-    block = np.frombuffer(pages, np.uint8)
-    if not is_large:
-        return block
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return block[-block.ctypes.data % _HUGE_PAGE :][:size]
 
 
 class Arena:

@@ -10,8 +10,8 @@ import numpy as np
 from bevel.backends import Backend, Buffer, Memory
 from bevel.dims import Dim
 from bevel.graph import Array, Graph, Node, Value, merged_origins, present
-from bevel.runtime.carving import carve, shape_fusion_of
-from bevel.runtime.partition import Group
+from bevel.runtime.building.partition import Group
+from bevel.runtime.specializing.carving import carve, shape_fusion_of
 from bevel.runtime.variant import Copy, Partition, Resident
 
 

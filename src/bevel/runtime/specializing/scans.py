@@ -7,7 +7,7 @@ import numpy as np
 from bevel.dims import Dim
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, present
-from bevel.runtime.bodies import compute
+from bevel.runtime.specializing.bodies import compute
 
 _OPSET = 13
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min

@@ -22,10 +22,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from bevel.graph import Array
-from bevel.runtime.arrays import CONTIGUOUS_AND_ALIGNED
+from bevel.runtime.running.arrays import CONTIGUOUS_AND_ALIGNED
 
 if TYPE_CHECKING:
-    from bevel.runtime.binding import Binding
+    from bevel.runtime.running.binding import Binding
 
 Shortcut: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array] | None]
 """Gives the outputs, or None without running if the feeds are not like those it was made for."""

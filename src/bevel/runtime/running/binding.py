@@ -13,9 +13,9 @@ from bevel import limits
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, DType
-from bevel.runtime.arena import Arena
-from bevel.runtime.picking import Pick, picker
-from bevel.runtime.shortcut import Shortcut
+from bevel.runtime.running.arena import Arena
+from bevel.runtime.running.picking import Pick, picker
+from bevel.runtime.running.shortcut import Shortcut
 from bevel.runtime.variant import Copy, Variant
 
 

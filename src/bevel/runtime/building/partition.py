@@ -8,7 +8,7 @@ from bevel.backends import Backend
 from bevel.dims import Dim, substitute, symbols_of
 from bevel.graph import Node, Value, present
 from bevel.ops.cost import flops
-from bevel.runtime.placement import Placement
+from bevel.runtime.building.placement import Placement
 
 # A device must do this many operations for each byte that is copied on its behalf.
 _WORK_PER_BYTE = 2

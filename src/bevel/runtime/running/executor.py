@@ -12,13 +12,15 @@ import numpy as np
 from bevel.backends import Memory
 from bevel.dims import Sizes
 from bevel.graph import Array
-from bevel.runtime.arena import Arena
-from bevel.runtime.arrays import is_well_formed, well_formed
-from bevel.runtime.binding import Binding
 from bevel.runtime.program import Program
-from bevel.runtime.shortcut import Shortcut, make_shortcut, no_shortcut
+from bevel.runtime.running.arena import Arena
+from bevel.runtime.running.arrays import is_well_formed, well_formed
+from bevel.runtime.running.binding import Binding
+from bevel.runtime.running.shortcut import Shortcut, make_shortcut, no_shortcut
 from bevel.runtime.signature import spec_of
 from bevel.runtime.variant import HostStep
+
+OUT_OF_MEMORY = "there is not enough memory to run this feed"
 
 _MOST_BINDINGS = 256
 _MOST_HEAVY_BINDINGS = 8

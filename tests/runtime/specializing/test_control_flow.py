@@ -7,7 +7,7 @@ import pytest
 
 import bevel
 from bevel import BevelError
-from bevel.runtime.executor import Executor
+from bevel.runtime.running.executor import Executor
 from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
 
 X = random_floats(6)

@@ -6,11 +6,9 @@ from typing import Any
 
 from bevel.backends import Memory
 from bevel.dims import Expr, Sizes
-from bevel.runtime.arena import HostMemory, Layout
 from bevel.runtime.entry import Entry
 from bevel.runtime.forecast import Stage, forecast
-from bevel.runtime.loops import HostLoop
-from bevel.runtime.plan import (
+from bevel.runtime.report.plan import (
     Plan,
     PlannedArena,
     PlannedBuffer,
@@ -20,6 +18,8 @@ from bevel.runtime.plan import (
     Segment,
     numbered,
 )
+from bevel.runtime.running.arena import HostMemory, Layout
+from bevel.runtime.running.loops import HostLoop
 from bevel.runtime.signature import Sizer, Spec
 from bevel.runtime.variant import Copy, Partition
 

@@ -10,19 +10,19 @@ from bevel.graph import Graph, Node, merged_origins, present
 from bevel.ops.cost import flops
 from bevel.passes.fold import detach
 from bevel.passes.infer import canonicalize
-from bevel.runtime.arena import Layout
-from bevel.runtime.bodies import loop_body, stack_axes, unknown_captures
-from bevel.runtime.carving import carve, needed_nodes
+from bevel.runtime.building.partition import dissolve_islands, nominal, partition
+from bevel.runtime.building.placement import Placement, Unsupported
+from bevel.runtime.building.slots import SlotTable
 from bevel.runtime.context import Context
-from bevel.runtime.loops import HostLoop
-from bevel.runtime.partition import dissolve_islands, nominal, partition
-from bevel.runtime.placement import Placement, Unsupported
-from bevel.runtime.plan import PlannedFallback
 from bevel.runtime.program import shared_program
+from bevel.runtime.report.plan import PlannedFallback
+from bevel.runtime.running.arena import Layout
+from bevel.runtime.running.loops import HostLoop
 from bevel.runtime.signature import Shapes
-from bevel.runtime.slots import SlotTable
-from bevel.runtime.specialize import Specialization
-from bevel.runtime.static_control import batch_graph, settle_bodies, settled_body
+from bevel.runtime.specializing.bodies import loop_body, stack_axes, unknown_captures
+from bevel.runtime.specializing.carving import carve, needed_nodes
+from bevel.runtime.specializing.specialize import Specialization
+from bevel.runtime.specializing.static_control import batch_graph, settle_bodies, settled_body
 from bevel.runtime.variant import HostStep, Variant
 
 # A node is heavy if it does this much at middling sizes, or is of a kind that usually does.

@@ -7,7 +7,7 @@ import bevel
 from benchmarks import feeds
 from bevel.backends import Buffer
 from bevel.dims import symbol
-from bevel.runtime.arena import Layout
+from bevel.runtime.running.arena import Layout
 
 N, M = symbol("n"), symbol("m")
 

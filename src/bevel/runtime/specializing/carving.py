@@ -9,7 +9,7 @@ from bevel.dims import Facts, symbols_of
 from bevel.graph import Graph, Node, TensorType, Value, extract, present, scopes, walk
 from bevel.ops.registry import Known
 
-SHAPE_FUSION = "bevel.ShapeFusion"
+_SHAPE_FUSION = "bevel.ShapeFusion"
 _SMALL_BYTES = 1024
 
 
@@ -52,7 +52,7 @@ def supply_known(graph: Graph) -> None:
 
 def shape_fusion_of(graph: Graph, values: Sequence[Value]) -> Node:
     results = tuple(Known(value.type, value.contents) for value in values)
-    node = Node(graph, SHAPE_FUSION, "bevel", 1, {"results": results})
+    node = Node(graph, _SHAPE_FUSION, "bevel", 1, {"results": results})
     node.outputs = tuple(values)
     return node
 
@@ -67,7 +67,7 @@ def forget_inference(graph: Graph) -> None:
 
 def outer_symbols(graph: Graph) -> frozenset[str]:
     """The symbols in a graph's types and in what its ShapeFusion nodes give, bodies included."""
-    known = [k for n in walk(graph) if n.op == SHAPE_FUSION for k in n.attributes["results"]]
+    known = [k for n in walk(graph) if n.op == _SHAPE_FUSION for k in n.attributes["results"]]
     values = (value for _, body in scopes(graph) for value in body.values.values())
     dims = [dim for value in values for dim in value.type.shape or ()]
     return symbols_of([*dims, *(element for k in known for element in k.contents.flat)])

@@ -28,9 +28,9 @@ from bevel.errors import BevelError
 from bevel.files import atomic_write
 from bevel.jit import store
 from bevel.jit.target import runnable_targets
-from bevel.runtime import digests
+from bevel.runtime.cache import digests
+from bevel.runtime.cache.freezing import GraphPickler
 from bevel.runtime.compiled_model import CompiledModel
-from bevel.runtime.freezing import GraphPickler
 
 STORABLE_BACKENDS = ("cpu", "reference")
 

@@ -28,20 +28,20 @@ from bevel.ops.registry import NoRule
 from bevel.passes.fold import fold_node
 from bevel.passes.inline import inline_branch
 from bevel.passes.lower import lower_node
-from bevel.runtime.inputs import Inputs, checkpoint
-from bevel.runtime.placement import Placer
-from bevel.runtime.scans import scan_to_loop
-from bevel.runtime.sequence_maps import sequence_map_to_loop
+from bevel.runtime.building.placement import Placer
 from bevel.runtime.signature import Spec
-from bevel.runtime.splits import prepare_split
-from bevel.runtime.static_control import (
+from bevel.runtime.specializing.inputs import Inputs, checkpoint
+from bevel.runtime.specializing.scans import scan_to_loop
+from bevel.runtime.specializing.sequence_maps import sequence_map_to_loop
+from bevel.runtime.specializing.splits import prepare_split
+from bevel.runtime.specializing.static_control import (
     NotStatic,
     has_known_length,
     static_if,
     static_loop,
     typed_loop_body,
 )
-from bevel.runtime.trip_slices import follows_counter, slice_as_gather
+from bevel.runtime.specializing.trip_slices import follows_counter, slice_as_gather
 
 # Each branch on an input's elements doubles the variants, so only this many are decided so.
 _MOST_DATA_BRANCHES = 3

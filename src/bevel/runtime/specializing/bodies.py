@@ -4,7 +4,7 @@ import numpy as np
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, copy_graph, present
-from bevel.runtime.carving import forget_inference, supply_known
+from bevel.runtime.specializing.carving import forget_inference, supply_known
 
 _OPSET = 17
 

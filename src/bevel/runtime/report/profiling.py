@@ -10,13 +10,13 @@ from bevel.backends import Launch
 from bevel.dims import Sizes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Origin
-from bevel.runtime.binding import Binding
 from bevel.runtime.entry import Entry
-from bevel.runtime.executor import Executor
 from bevel.runtime.forecast import Stage
-from bevel.runtime.loops import HostLoop
-from bevel.runtime.plan import Profile, Timing
-from bevel.runtime.planning import plan_of
+from bevel.runtime.report.plan import Profile, Timing
+from bevel.runtime.report.planning import plan_of
+from bevel.runtime.running.binding import Binding
+from bevel.runtime.running.executor import Executor
+from bevel.runtime.running.loops import HostLoop
 from bevel.runtime.signature import Sizer, spec_of
 from bevel.runtime.variant import Copy, HostStep, Partition
 

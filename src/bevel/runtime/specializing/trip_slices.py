@@ -13,7 +13,7 @@ from bevel.graph import Array, Node, Value, present
 from bevel.ops import infer_node
 from bevel.ops.registry import UNINFERRED
 from bevel.passes.rewrite import Patch
-from bevel.runtime.inputs import checkpoint, unknown_ancestry
+from bevel.runtime.specializing.inputs import checkpoint, unknown_ancestry
 
 _TRIP = "trip#"
 

@@ -13,12 +13,12 @@ from bevel.graph import Graph, Node, Value, extract, present
 from bevel.ops.contents import is_small
 from bevel.passes.infer import canonicalize
 from bevel.passes.rewrite import Patch
-from bevel.runtime.bodies import enter_body, loop_body, stack_axes, unknown_captures
-from bevel.runtime.carving import needed_nodes, supply_known
-from bevel.runtime.inputs import unknown_ancestry
+from bevel.runtime.specializing.bodies import enter_body, loop_body, stack_axes, unknown_captures
+from bevel.runtime.specializing.carving import needed_nodes, supply_known
+from bevel.runtime.specializing.inputs import unknown_ancestry
 
 if TYPE_CHECKING:
-    from bevel.runtime.specialize import Specialization
+    from bevel.runtime.specializing.specialize import Specialization
 
 # A loop that may stop early fills stacks of at most this much, as often as it needs to.
 _BATCH_BYTES = 16 << 20

@@ -1,0 +1,1 @@
+"""Keeping compiled models on disk, and knowing when one has gone stale."""
