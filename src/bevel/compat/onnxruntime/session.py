@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from bevel import formats
@@ -23,6 +22,7 @@ from bevel.compat.onnxruntime.options import (
     refuse,
 )
 from bevel.errors import BevelError, quoted
+from bevel.lazy import lazy
 from bevel.runtime.session import Session
 
 _HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback"}
@@ -153,6 +153,6 @@ class InferenceSession:
         self._session.profile(feeds).write_trace(path)
         return path
 
-    @cached_property
+    @lazy
     def _metadata(self) -> ModelMetadata:
         return describe_model(formats.load(self._source))
