@@ -14,6 +14,7 @@ from bevel.passes.lower.registry import LOWERINGS
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 HEADING = "## The table\n"
 PLANNED = {"Constant", "Shape", "Size", "If", "Loop", "Scan"}
+LACKING = ("MaxRoiPool", "Multinomial")
 
 
 def _types(op):
@@ -44,13 +45,14 @@ def _row(schema):
 def table():
     schemas = {s.name: s for s in onnx.defs.get_all_schemas() if not s.domain}
     rows = {name: _row(schemas[name]) for name in sorted(schemas)}
-    others = ", ".join(name for name, row in rows.items() if row is None)
+    others = ", ".join(name for name, row in rows.items() if row is None and name not in LACKING)
     lines = [
         HEADING,
         "| Operator | On `cpu` | Types of the first input | Shape rule |",
         "|---|---|---|---|",
         *filter(None, rows.values()),
-        f"\nOn the `reference` backend alone: {others}, and the `ai.onnx.ml` operators.\n",
+        f"\nOn the `reference` backend alone: {others}, and the `ai.onnx.ml` operators.",
+        f"{' and '.join(LACKING)} need the `onnxruntime` backend.\n",
     ]
     return "\n".join(lines)
 

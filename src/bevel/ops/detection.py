@@ -1,9 +1,12 @@
-"""Non-maximum suppression, with a result whose size is known before it runs."""
+"""The operators of detectors: non-maximum suppression, and RoiAlign."""
+
+import math
 
 import numpy as np
 
-from bevel.graph import Array, TensorType, Value
-from bevel.ops.checks import check_rank, check_shape, check_single
+from bevel.graph import Array, Node, TensorType, Value
+from bevel.limits import ARENA_BYTES
+from bevel.ops.checks import check, check_rank, check_shape, check_single
 from bevel.ops.registry import meaning, rule
 
 
@@ -49,3 +52,46 @@ def _suppress(
             union = areas[image, left] + areas[image, best] - shared
             left = left[~(shared / union > most_overlap.item())]
     return [table, np.array([count], np.int64)]
+
+
+@meaning("RoiAlign")
+def _roi_align(
+    x: Array,
+    regions: Array,
+    images: Array,
+    *,
+    node: Node,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    coordinate_transformation_mode: str = "half_pixel",
+) -> Array:
+    """Before opset 16 no half pixel is taken off, which ONNX's reference overlooks."""
+    check(bool(((images >= 0) & (images < len(x))).all()), "a batch index is out of range")
+    shifted = node.version >= 16 and coordinate_transformation_mode == "half_pixel"
+    corners = regions.astype(np.float64) * spatial_scale - shifted / 2
+    sides = np.maximum(corners[:, 2:] - corners[:, :2], -np.inf if shifted else 1)
+    y = np.zeros((len(regions), x.shape[1], output_height, output_width), x.dtype)
+    for out, image, (left, top), (width, height) in zip(
+        y, images, corners[:, :2], sides, strict=True
+    ):
+        rows, down = _taps(top, height, output_height, sampling_ratio, x.shape[2])
+        columns, across = _taps(left, width, output_width, sampling_ratio, x.shape[3])
+        terms = x[image][:, rows[..., None, None], columns] * np.multiply.outer(down, across)
+        if terms.size:
+            out[...] = terms.max(axis=(2, 4)) if mode == "max" else 4 * terms.mean(axis=(2, 4))
+    return y
+
+
+def _taps(start: float, length: float, bins: int, samples: int, size: int) -> tuple[Array, Array]:
+    """For each bin along one axis, the two pixels on either side of each sample, and weights."""
+    samples = samples if samples > 0 else max(math.ceil(length / bins), 0)
+    ARENA_BYTES.check(64 * bins * samples, "the size in bytes of a region's samples")
+    places = start + (np.arange(bins * samples) + 0.5) * length / max(bins * samples, 1)
+    inside = (places >= -1) & (places <= size)
+    share, below = np.modf(places.clip(0, size - 1))
+    pixels = np.stack([below, np.minimum(below + 1, size - 1)], axis=1).astype(np.int64)
+    weights = np.stack([1 - share, share], axis=1) * inside[:, None]
+    return pixels.reshape(bins, 2 * samples), weights.astype(np.float32).reshape(bins, 2 * samples)

@@ -15,9 +15,11 @@ from bevel.ops.registry import MEANINGS, Unhandled
 
 Evaluator = Callable[[Sequence[Any]], list[Any]]
 
-# ONNX's reference implementation lacks or mistakes these before the given opset. Lowering them
-# gives operators that it has right.
+# ONNX's reference implementation lacks or mistakes these before the given opset. Where there is
+# a lowering, that gives operators which it has right.
 _RIGHT_SINCE = {
+    "MaxRoiPool": inf,
+    "Multinomial": inf,
     "BatchNormalization": 14,
     "Hardmax": 13,
     "Resize": 11,
@@ -26,6 +28,8 @@ _RIGHT_SINCE = {
 }
 # It has these only from the given opset on, where they mean the same for the earlier types.
 _SAME_AS_IN = {"DequantizeLinear": 19}
+# It needs a scalar at these ports, where exporters also write a vector of one element.
+_SCALAR_PORTS = {"CumProd": 1, "CumSum": 1, "OneHot": 1}
 
 
 def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
@@ -108,6 +112,9 @@ def _reference(node: Node) -> Evaluator:
     session = ReferenceEvaluator(graph, opsets={**node.graph.opsets, node.domain: version})
 
     def run(arrays: Sequence[Any]) -> list[Any]:
+        arrays = list(arrays)
+        if port := _SCALAR_PORTS.get(node.op):
+            arrays[port] = arrays[port].reshape(())
         feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
         with warnings.catch_warnings(action="ignore"):
             results = iter(session.run(None, feeds))
