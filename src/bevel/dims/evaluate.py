@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from bevel.dims import integer
 from bevel.dims.expr import Dim, Expr, post_order, product, remembered
 from bevel.dims.real import STEPS, real
+from bevel.lazy import lazy
 
 Sizes: TypeAlias = Mapping[str, Any]
 """The value of each symbol: an int, or a float for a real symbol."""
@@ -109,7 +109,7 @@ class Evaluator:
         lines.append(f"    return [{', '.join(map(spell, dims))}]")
         self._source = "\n".join(lines)
 
-    @cached_property
+    @lazy
     def _function(self) -> Callable[[Sizes], list[Any]]:
         scope: dict[str, Any] = {
             "constants": self._constants,
