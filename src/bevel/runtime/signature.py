@@ -50,9 +50,10 @@ class Sizer:
         self._each = [dim.symbols if isinstance(dim, Expr) else frozenset() for dim in dims]
 
     def __call__(self, sizes: Sizes) -> list[Any]:
-        if sizes.keys() >= self._symbols:
+        try:
             return self._evaluate(sizes)
-        missing = self._symbols - sizes.keys()
+        except KeyError:
+            missing = self._symbols - sizes.keys()
         numbers = self._evaluate({**sizes, **dict.fromkeys(missing, 1)})
         return [
             number if missing.isdisjoint(symbols) else None

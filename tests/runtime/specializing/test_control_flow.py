@@ -277,7 +277,7 @@ def test_the_rows_of_an_endless_loop_meet_the_limit(monkeypatch):
         session.run({"go": True})
 
 
-@pytest.mark.parametrize(("read", "write"), itertools.product([0, 1], repeat=2))
+@pytest.mark.parametrize(("read", "write"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_scan_walks_any_axis_in_either_direction(read, write):
     text = f"""g (float[2] start, float[2, T] x) => (float[2] last, float[2, T] y) {{
         last, y = Scan<num_scan_inputs = 1, scan_input_axes = [-1], scan_output_axes = [1],
