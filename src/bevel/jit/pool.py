@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.ctypeslib import as_array
 
 from bevel.jit import atomics
 from bevel.jit.kernel import Kernel, PointerTo, compile_routine
@@ -38,7 +39,7 @@ def pool_address(threads: int, target: Target) -> int:
         # Never freed: the workers outlive the interpreter's objects.
         calloc = ctypes.CDLL(None).calloc
         calloc.restype = ctypes.POINTER(ctypes.c_int64)
-        words = np.ctypeslib.as_array(calloc(size, 8), (size,))
+        words = as_array(calloc(size, 8), (size,))
         words[_THREADS] = threads
         words[_WORKER_CODE] = compile_routine(_worker, (PointerTo(I64),), (), target).address
         _pools.setdefault(threads, words)

@@ -33,7 +33,7 @@ def attend(q, k, v, mask):
 @pytest.mark.parametrize("width", [17, 80])
 def test_awkward_lengths_under_a_causal_mask(target, width):
     session = guarded_session(model_of(width, outputs="y, weights"), target)
-    for queries, keys in [(0, 1), (1, 0), (1, 1), (2, 33), (17, 1), (33, 17), (70, 133)]:
+    for queries, keys in [(0, 1), (1, 0), (1, 1), (2, 33), (17, 1), (33, 17), (150, 163)]:
         hidden = np.triu(np.ones((2, 1, queries, keys)), 1 + max(keys - queries, 0))
         feeds = feeds_of(queries, keys, width, np.where(hidden, -np.inf, 0))
         assert_close(session.run(feeds), attend(**feeds), 1e-5)

@@ -39,6 +39,8 @@ def kernels_of(model, shape):
         (f"group=33, {SQUARE}", 33, (33, 1, 3, 3)),
         ('group=16, strides=[2, 2], auto_pad="SAME_UPPER"', 16, (16, 1, 5, 5)),
         ("group=17, dilations=[3, 2], pads=[7, 1, 4, 5]", 17, (17, 1, 3, 3)),
+        (f"group=5, {SQUARE}", 20, (20, 4, 3, 3)),
+        ("group=9, strides=[2, 2], pads=[1, 0, 0, 2]", 18, (18, 2, 2, 3)),
         (SQUARE, 65, (81, 65, 3, 3)),
     ],
 )

@@ -225,7 +225,7 @@ def _in_blocks(
         runs = sizes.width // key_panels.run
         left = Left(head.queries.row(first), query_starts, rows, room.width_offsets, runs)
         # Panels keep the widths that they were packed with.
-        end = at_most((used + (key_panels.width - 1)) & -key_panels.width, sizes.keys)
+        end = at_most(((used - 1) // key_panels.width + 1) * key_panels.width, sizes.keys)
         for column, count in key_panels.across(k, 0, end):
             panel = room.keys + column * sizes.width
             finish = plain._replace(addend=mask.at(0, column)) if mask else plain

@@ -35,7 +35,7 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     frame, order = window(node), channels_last(x.rank)
-    method, alone = method_for(s, node), depthwise.suits(node)
+    method, alone = method_for(s, node), depthwise.suits(s, node)
     # A product with large weights wants the rows of the whole image evenly spaced.
     gaps = alone or method is not None or x.rank == 3 or typical(w.size) <= SMALL_WEIGHTS
     after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank), gaps=gaps)
@@ -63,7 +63,7 @@ def _margins(node: Node, s: Schedule) -> Margins | None:
     frame = window(node)
     if node.output.dtype != F32 or not any(n != 0 for n in (*frame.pads_before, *frame.pads_after)):
         return None
-    if depthwise.suits(node) or method_for(s, node):
+    if depthwise.suits(s, node) or method_for(s, node):
         return None
     return (0, 0, *frame.pads_before), (0, 0, *frame.pads_after)
 

@@ -1,7 +1,6 @@
-"""Convolution in which each channel is on its own, with vectors across channels."""
+"""Convolution with vectors across channels: each on its own, or in groups that share a vector."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import laid_out, reshaped, with_unit_axis
@@ -10,7 +9,7 @@ from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, typical
-from bevel.dims import Dim, Expr, ceil_div, maximum, minimum
+from bevel.dims import Dim, Expr, ceil_div, maximum, minimum, product
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel, Variable
@@ -37,10 +36,11 @@ class Line(NamedTuple):
     after: int
     tiles: tuple[int, ...]
     whole_vectors: bool
+    group: int
 
 
 class Image(NamedTuple):
-    """`first` is the top left pixel, and `filters` is [kernel height, kernel width, channels]."""
+    """`first` is the top left pixel, and `filters` is [row, member of a group, column, channel]."""
 
     first: Any
     height: Any
@@ -70,15 +70,18 @@ class Block(NamedTuple):
     addend_stride: Index
 
 
-def suits(node: Node) -> bool:
-    group, shape = node.attributes.get("group", 1), present(node.inputs)[1].shape
-    alone = group > 1 and shape[1] == 1 and typical(shape[0]) <= _MOST_COPIES * group
-    return alone and len(shape) <= 4 and window(node).kernel[-1] <= _LONGEST_KERNEL
+def suits(s: Schedule, node: Node) -> bool:
+    groups, shape = node.attributes.get("group", 1), present(node.inputs)[1].shape
+    outputs, members = typical(shape[0]) // groups, shape[1]
+    alone = members == 1 and outputs <= _MOST_COPIES
+    narrow = members == outputs and members in (2, 4, 8) and outputs < s.target.lanes
+    fits = len(shape) <= 4 and window(node).kernel[-1] * typical(members) <= _LONGEST_KERNEL
+    return groups > 1 and (alone or narrow) and fits
 
 
 def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogue) -> None:
     """`x` is [batch, channels, height, width], and the epilogue's tensors have channels last."""
-    x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (1, 2, 3, 0))
+    x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (2, 1, 3, 0))
     batch, height, width, channels = epilogue.sums.shape
     if channels != x.shape[1]:
         copies = x.permute((0, 2, 3, 1)).repeated(4, channels // x.shape[1])
@@ -94,7 +97,7 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     down = ceil_div(height, _BLOCK_HEIGHT)
     if s.threads > 1:
         down = minimum(ceil_div(down, s.threads) * s.threads, height)
-    work = ceil_div(channels, s.target.lanes) * (prod(frame.kernel) + epilogue.cycles)
+    work = ceil_div(channels, s.target.lanes) * (product(w.shape[1:]) + epilogue.cycles)
     s.launch(
         _depthwise,
         Image(x, x.shape[2], x.shape[3], channels, x.strides[2], x.strides[3], filters),
@@ -105,7 +108,7 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
         items=batch * down * across,
         cost=minimum(width, _BLOCK_WIDTH) * (height // maximum(down, 1)) * work,
         complaint=COMPLAINT,
-        line=Line(*along, before, after, _tiles(width), whole),
+        line=Line(*along, before, after, _tiles(width), whole, typical(w.shape[1])),
         formula=formula,
     )
 
@@ -172,7 +175,9 @@ def _block(
                         sums = [k.variable(bias.load(k.lanes, chunk.mask)) for _ in range(tile)]
                         for tap in k.range(skipped[row], ends[row]):
                             y = block.top + row * window.stride + tap * window.dilation
-                            _add_row(sums, image, y, left, tap, chunk, zeros, line)
+                            for member in range(line.group):
+                                k.in_order()
+                                _add_row(sums, image, y, left, tap, member, chunk, zeros, line)
                         _store(k, sums, out, finish, block, row, first, chunk)
             k.stop()
 
@@ -183,16 +188,20 @@ def _add_row(
     y: Vec,
     left: Vec,
     kernel_row: Vec,
+    member: int,
     chunk: Chunk,
     zeros: Pointer,
     line: Line,
 ) -> None:
-    """Loads each input once for all the outputs of the tile that read it."""
+    """Loads each input once for all the outputs of the tile that read it.
+
+    Every channel of a group reads that group's `member`.
+    """
     readers: dict[int, list[tuple[Variable, int]]] = {}
     for output, total in enumerate(sums):
         for tap in range(line.kernel):
             readers.setdefault(output * line.stride + tap * line.dilation, []).append((total, tap))
-    filters = image.filters + kernel_row * line.kernel * image.channels
+    filters = image.filters + (kernel_row * line.group + member) * line.kernel * image.channels
     weights: dict[int, Vec] = {}
     source, reached = image.first + y * image.row_stride + left * image.step + chunk.start, 0
     for column in sorted(readers):
@@ -201,6 +210,8 @@ def _add_row(
         if column < line.before or column > max(readers) - line.after:
             place = place.where((left + column).to(U64) < image.width.to(U64), zeros)
         value = place.load(chunk.lanes, chunk.mask)
+        if line.group > 1:
+            value = value.shuffle([i - i % line.group + member for i in range(chunk.lanes)])
         for total, tap in readers[column]:
             if tap not in weights:
                 weights[tap] = chunk.load(filters + image.channels * tap)
