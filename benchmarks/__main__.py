@@ -30,7 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=Settings.seconds, help="for each engine and row (1.5)")
     add("--rounds", type=int, default=Settings.rounds, help="turns that each engine takes (5)")
     add("--precision", choices=["float32", "bfloat16"], default="float32")
-    add("--peers", type=words, help="time only these beside the peer that checks the outputs")
+    add("--peers", type=words, help="time only these peers, such as openvino")
     add("--tiny", type=Path, metavar="FOLDER", help="holds MLPerf Tiny's .tflite files")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     return parser

@@ -23,6 +23,5 @@ class Settings:
         return WORKLOADS[name].path(self.tiny)
 
     def peers_of(self, workload: Workload) -> list[str]:
-        """The first peer always runs, since outputs are checked against it."""
-        first, *others = workload.peers
-        return [first, *(peer for peer in others if self.peers is None or peer in self.peers)]
+        """Those to time: the ones asked for, or all if none of those runs the workload."""
+        return [peer for peer in workload.peers if peer in (self.peers or ())] or [*workload.peers]

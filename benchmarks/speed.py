@@ -36,15 +36,19 @@ def measure(settings: Settings) -> Iterator[Row]:
 def compare(name: str, feeds: list[Feeds], threads: int, settings: Settings) -> Row:
     workload, path, precision = WORKLOADS[name], settings.path(name), settings.precision
     session = bevel.Session(path, threads=threads, backends=["cpu"], precision=precision)
-    peers = [open_peer(p, path, threads, precision=precision) for p in settings.peers_of(workload)]
+    # Outputs are checked against the workload's first peer, whether or not that is timed.
+    rivals = settings.peers_of(workload)
+    names = dict.fromkeys([workload.peers[0], *rivals])
+    peers = [open_peer(name, path, threads, precision=precision) for name in names]
     engines = [Engine("bevel", session.run), *peers]
     standard = workload.standard if precision == "float32" else accuracy.BFLOAT16
     errors = errors_of(engines, feeds, standard, path)
     limit = standard.limit(errors[peers[0].name])
     pause = PAUSE_SECONDS if threads > 1 else 0
-    times = time_in_turn(engines, feeds, settings.seconds, settings.rounds, pause)
+    timed = [engine for engine in engines if engine.name in ("bevel", *rivals)]
+    times = time_in_turn(timed, feeds, settings.seconds, settings.rounds, pause)
     medians = {engine: latency.median_ms for engine, latency in times.items()}
-    fastest = min((peer.name for peer in peers), key=medians.__getitem__)
+    fastest = min(rivals, key=medians.__getitem__)
     flops = sum(timing.flops for feed in feeds for timing in session.profile(feed, runs=1).timings)
     gflops = flops / medians["bevel"] / 1e6
     return {
