@@ -66,3 +66,12 @@ def test_deeply_nested_loops_of_growing_states_are_typed_quickly():
 
     text = f"g (float[2] x, int64 n) => (float[M] y) {{ {loop(24)} y = Identity(t25) }}"
     assert typed(text)["y"].type.dtype == np.float32
+
+
+def test_like_nodes_are_typed_alike_only_if_their_inputs_are():
+    values = typed(
+        "g (float[N, 1] x) => (a, b, c) { a = Add(x, one) b = Add(x, three) c = Add(a, one) }",
+        one=np.ones(1, np.float32),
+        three=np.ones(3, np.float32),
+    )
+    assert [values[name].shape for name in "abc"] == [(N, 1), (N, 3), (N, 1)]

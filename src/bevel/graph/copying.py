@@ -40,7 +40,7 @@ def copy_nodes(
         for name, attribute in node.attributes.items():
             twin.attributes[name] = _copy_attribute(attribute)
         twin.name, twin.id, twin.origins = node.name, node.id, node.origins
-        twin.capture_count, twin.meta = node.capture_count, dict(node.meta)
+        twin.capture_count, twin.meta = node.capture_count, node.meta.copy()
         twin.inputs = tuple([v and (known(v) or _mapped(v, into, mapping)) for v in node.inputs])
         twin.outputs = tuple([v and (known(v) or _mapped(v, into, mapping)) for v in node.outputs])
         into.attach(twin)
@@ -51,7 +51,7 @@ def copy_nodes(
 def copy_value(value: Value, into: Graph) -> Value:
     """The copy keeps the value's name, unless `into` has it already."""
     twin = into.new_value(None if value.name in into.values else value.name, value.type)
-    twin.data, twin.known, twin.meta = value.data, value.known, dict(value.meta)
+    twin.data, twin.known, twin.meta = value.data, value.known, value.meta.copy()
     return twin
 
 

@@ -1,7 +1,7 @@
 """Inferring the types of a whole graph, and of the graphs inside it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -11,6 +11,7 @@ from bevel.dims import Dim, Expr, Facts, symbols_of
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, extract, present
 from bevel.ops import contents, infer_node
+from bevel.ops.fused import ELEMENTWISE
 from bevel.ops.inference import resolved_type
 from bevel.ops.long_tail import onnx_types
 from bevel.ops.registry import UNINFERRED, NoRule
@@ -19,6 +20,8 @@ from bevel.passes.control_types import CONTROL_TYPES
 
 # A loop's body is visited until its states settle, which nesting would make exponential.
 _MOST_VISITS = 64
+# The rule of a division also looks for zeros in a known divisor.
+_RECALLED = ELEMENTWISE.keys() - {"Div", "Mod"}
 
 
 def infer(graph: Graph, facts: Facts | None = None, *, strict: bool = True) -> set[Graph]:
@@ -75,12 +78,13 @@ class _Inference:
         for value in graph.inputs:
             self._name_elements(value)
         made = []
+        typed: dict[Hashable, TensorType] = {}
         for node in graph:
             outputs = present(node.outputs)
             for value in outputs:
                 value.type, value.known = self._declared.setdefault(value, value.type), None
             try:
-                self._infer(node)
+                self._infer_or_recall(node, typed)
             except BevelError:
                 if self._strict:
                     raise
@@ -100,6 +104,20 @@ class _Inference:
         for node in graph:
             for body in node.subgraphs:
                 self.forget_elements(body)
+
+    def _infer_or_recall(self, node: Node, typed: dict[Hashable, TensorType]) -> None:
+        """Layers repeat, and an element-wise node on data is typed by its inputs' types alone."""
+        is_plain = node.op in _RECALLED and not node.attributes and len(node.outputs) == 1
+        inputs = present(node.inputs)
+        if not is_plain or all(value.known is not None for value in inputs):
+            return self._infer(node)
+        key, (result,) = (node.op, node.version, *[v and v.type for v in node.inputs]), node.outputs
+        if result is not None and (type := typed.get(key)) is not None:
+            result.type = type
+            return
+        self._infer(node)
+        if result is not None and all(value.type.is_complete for value in inputs):
+            typed[key] = result.type
 
     def _infer(self, node: Node) -> None:
         facts = node.graph.facts
