@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import bevel
 from tests.passes.rewriting import fused, i64
-from tests.support import random_floats
+from tests.support import onnx_bytes, random_floats
 
 
 def image(body, outputs="y"):
@@ -111,3 +112,11 @@ def test_an_activation_reaches_a_gemm_through_its_reshapes():
     body = "f = Reshape(x, s) m = Gemm<transB=1>(f, v, b) r = Reshape(m, t) y = Relu(r)"
     ops = fused(rows(body), s=i64(-1, 4), t=i64(-1, 4, 4), b=random_floats(4), **MATRICES)
     assert ops == ["MatMul", "Add+Relu"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_factor_that_would_make_the_weights_infinite_stays_apart():
+    text = "g (float[N,4] x) => (float[N,4] y) { p = MatMul(x, w) y = Mul(p, k) }"
+    model = onnx_bytes(text, w=np.eye(4, dtype=np.float32) * 1e30, k=np.float32(1e10))
+    x = np.full((1, 4), 1e-30, np.float32)
+    np.testing.assert_allclose(bevel.Session(model).run({"x": x})["y"], 1e10, rtol=1e-6)

@@ -26,7 +26,13 @@ def _factor(match: Match, op: str, value: Value, axis: int) -> Array | None:
     vector = _along(match.array(C), value, axis)
     with np.errstate(all="ignore"):
         factor = vector if vector is None or op == "Mul" else 1 / vector
-    return factor if factor is not None and np.all(np.abs(factor) < 1e18) else None
+    scaled = (match.array(constant) for constant in (W, BIAS) if constant in match)
+    return factor if factor is not None and all(map(_is_modest, (factor, *scaled))) else None
+
+
+def _is_modest(array: Array) -> bool:
+    """Whether the product of two such arrays is finite in float32."""
+    return float(array.min(initial=0)) > -1e18 and float(array.max(initial=0)) < 1e18
 
 
 def scaled_filters(conv: Node, weights: Array, factor: Array, axis: int) -> Array:
