@@ -6,6 +6,7 @@ it may be a transposed view, or the windows of an image. The right one is packed
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 from operator import add
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _MOST_ROWS = 8
 _CHAINS = 8
 _LINE_BYTES = 64
 _FETCHING_ROWS = 12
+_FEW_LINES = 2
 # In steps of depth.
 _STRETCH = 128
 _MOST_STRETCHES = 8
@@ -136,17 +138,22 @@ def strip(
         (left.runs + (_MOST_STRETCHES - 1)) // _MOST_STRETCHES, _STRETCH // tile.steps
     )
     partials = Partials(k.stack(_MOST_STRETCHES * k.target.registers * lanes), stretch)
-    row = k.variable(0)
+    # A long strip needs few prefetches, so its tiles, the two tallest, also have code without the
+    # rest. Their heights are negated to choose it.
+    lean = [-tallest, 1 - tallest] if len(streams) > 1 and tile.steps > 1 else []
+    is_long, row = streams[0].pace <= _FEW_LINES * _LINE_BYTES, k.variable(0)
     for done in k.range(tiles):
         first = row.value
         fetches = [s._replace(start=s.start + done * left.runs * s.pace) for s in streams]
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
-        for height in k.cases(count, range(tallest, 0, -1)):
-            rows = [left.first + left.starts[first + i] for i in range(height)]
-            _prefetch_rows(k, out, first, height, vectors)
-            with k.when(finish.addend.first.address != 0):
-                _prefetch_rows(k, finish.addend, first, height, vectors)
-            sums = _sums(k, rows, left, panel, bias, fetches, partials, tile)
+        _prefetch_rows(k, out, first, count, vectors)
+        with k.when(finish.addend.first.address != 0):
+            _prefetch_rows(k, finish.addend, first, count, vectors)
+        choice = select(is_long & (count >= tallest - 1), -count, count) if lean else count
+        for option in k.cases(choice, [*lean, *range(tallest, 0, -1)]):
+            rows = [left.first + left.starts[first + i] for i in range(abs(option))]
+            own = fetches if option > 0 else [fetches[0]._replace(lines=_FEW_LINES)]
+            sums = _sums(k, rows, left, panel, bias, own, partials, tile)
             _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
 
@@ -170,17 +177,10 @@ def _fetch_streams(
     return streams
 
 
-def _rows(plane: Plane, first: Vec, count: int) -> Iterator[Pointer]:
-    row = plane.row(first)
-    for _ in range(count):
-        yield row
-        row += plane.stride
-
-
-def _prefetch_rows(k: Kernel, plane: Plane, first: Vec, count: int, vectors: int) -> None:
-    for row in _rows(plane, first, count):
+def _prefetch_rows(k: Kernel, plane: Plane, first: Vec, count: Vec, vectors: int) -> None:
+    for row in k.range(first, first + count):
         for offset in range(0, vectors * k.lanes, _LINE_BYTES // 4):
-            (row + offset).prefetch()
+            (plane.row(row) + offset).prefetch()
 
 
 def _sums(
@@ -254,7 +254,7 @@ def _finish(
 ) -> None:
     def each(plane: Plane) -> Iterator[tuple[Pointer, Variable, Vec | None]]:
         """Masks are slow on some targets, so only a last vector that needs one gets it."""
-        rows = list(_rows(plane, first, len(sums)))
+        rows = list(accumulate([plane.stride] * (len(sums) - 1), add, initial=plane.row(first)))
         for row, totals in zip(rows, sums, strict=True):
             for v, total in enumerate(totals[:-1]):
                 yield row + v * k.lanes, total, None
