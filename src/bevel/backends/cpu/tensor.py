@@ -155,6 +155,15 @@ class Tensor:
         strides = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, [0] * (len(shape) - self.rank) + strides)
 
+    def move_into(self, port: Tensor) -> bool:
+        """Has the kernels that make this tensor write into a caller's array, if it can be so."""
+        storage = self.storage
+        whole = self.is_dense() and self.offset == 0 and storage.size == port.storage.size
+        movable = whole and storage.slot is None and not storage.steady
+        if movable:
+            storage.slot = port.storage.slot
+        return movable
+
     def as_bits(self) -> Tensor:
         """The same memory as unsigned integers, so that one kernel moves all types of a width."""
         return replace(self, dtype=np.dtype(f"u{self.dtype.itemsize}"))

@@ -8,10 +8,11 @@ import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
 from bevel.backends.cpu.int8.pairing import in_pairs
-from bevel.backends.cpu.int8.results import COMPLAINT, Results, Sink
+from bevel.backends.cpu.int8.results import Results, Sink
 from bevel.backends.cpu.int8.staging import staged
 from bevel.backends.cpu.int8.tile import Layout, Panel, Tile, in_panels, tile_sums
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
+from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.graph import Array

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
-from bevel.backends.cpu.int8.results import COMPLAINT, Results, Sink
+from bevel.backends.cpu.int8.results import Results, Sink
 from bevel.backends.cpu.int8.staging import converted, cover, fill_over, sign_flip
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
+from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor
 from bevel.graph import Array

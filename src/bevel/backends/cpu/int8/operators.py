@@ -90,7 +90,7 @@ def conv_integer(
     out = Results.of(s, node, epilogue, order, len(weights))
     if x.rank == 3:
         x, weights = reshaped(s, x, (x.shape[0], 1, *x.shape[1:])), weights[:, None]
-        frame = Window._make((plain[0], *own) for plain, own in zip(_POINT, frame, strict=True))
+        frame = frame.as_2d()
         out = out._replace(image=(out.image[0], 1, out.image[1]))
     is_depthwise = group > 1 and weights.shape[-1] == 1 and x.rank == 4
     if is_depthwise and math.prod(frame.kernel) <= MOST_TAPS:

@@ -17,8 +17,6 @@ from bevel.jit.memory import Chunk, Index, first_lanes
 from bevel.jit.values import I32, Vec
 from bevel.ops.fused import Formula, Step
 
-COMPLAINT = "it divides an integer by zero"
-
 
 class Results(NamedTuple):
     """Dense rows of channels to write, and the formula's operands in that shape.

@@ -1,7 +1,6 @@
 """Copying between views, and getting a tensor into the layout that a kernel needs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -101,13 +100,8 @@ def padded(
 
 
 def deliver(s: Schedule, x: Tensor, port: Tensor) -> None:
-    """Has the kernels that make `x` write into the caller's array if they can, and else copies."""
-    storage = x.storage
-    whole = x.is_dense() and x.offset == 0 and storage.size == port.storage.size
-    if whole and storage.slot is None and not storage.steady:
-        storage.slot = port.storage.slot
-    else:
-        copy(s, replace(x, shape=port.shape), port)
+    if not x.move_into(port):
+        copy(s, x.view(port.shape, x.strides), port)
 
 
 def _copy(k: Command, walk: Walk) -> None:

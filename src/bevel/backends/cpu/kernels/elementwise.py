@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.copying import copy
-from bevel.backends.cpu.kernels.functions import FUNCTIONS, apply_step, declines_step
+from bevel.backends.cpu.kernels.functions import COMPLAINT, FUNCTIONS, apply_step, declines_step
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -79,7 +79,7 @@ def compute(s: Schedule, formula: Formula, operands: Sequence[Tensor], result: T
         recipe.numbers,
         items=walk.items,
         cost=walk.block_size * recipe.cycles // s.target.lanes,
-        complaint="it divides an integer by zero",
+        complaint=COMPLAINT,
         formula=recipe.formula,
     )
 

@@ -30,11 +30,12 @@ from bevel.jit.values import (
     minimum,
     select,
 )
-from bevel.ops.fused import Formula
 
 F = TypeVar("F", bound=Callable[..., Vec])
 
 _DIVISIONS = ("Div", "Mod")
+# What a command that evaluates a formula says when its check fails.
+COMPLAINT = "it divides an integer by zero"
 _LIBM_CYCLES = 300
 
 # Minimax fits, which put GELU within 2e-7 of its argument's size.
@@ -77,11 +78,6 @@ def declines_step(node: Node) -> str | None:
         refused = [first] * (first not in FUNCTIONS[node.op].dtypes)
         refused += [dtype for dtype in others if dtype not in ARITHMETIC]
     return f"its kernel does not take {refused[0]}" if refused else None
-
-
-def can_fail(formula: Formula) -> bool:
-    """Whether the formula checks its data, and so must be evaluated by a `Command` itself."""
-    return any(step.op in _DIVISIONS and step.dtype in INTEGERS for step in formula.steps)
 
 
 def apply_step(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import laid_out, reshaped, with_unit_axis
+from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
+from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.tensor import Tensor, typical

@@ -24,8 +24,6 @@ from bevel.jit.memory import Index, Pointer
 from bevel.jit.values import F32, Vec
 from bevel.ops.fused import Formula, Step
 
-COMPLAINT = "it divides an integer by zero"
-
 
 @dataclass(frozen=True)
 class Epilogue:

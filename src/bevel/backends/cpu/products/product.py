@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.kernels.copying import copy, laid_out
+from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.products.block import multiply_block
 from bevel.backends.cpu.products.blocking import MOST_ROWS, SMALL_WEIGHTS, Blocks, choose_blocks
-from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
+from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
 from bevel.backends.cpu.products.tile import Left
 from bevel.backends.cpu.schedule import Schedule

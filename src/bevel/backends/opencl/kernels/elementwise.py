@@ -81,10 +81,5 @@ def reshaped(s: Schedule, x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def deliver(s: Schedule, x: Tensor, port: Tensor) -> None:
-    """Has the kernels that make `x` write into the runtime's tensor if they can, or else copies."""
-    storage = x.storage
-    whole = x.is_dense() and x.offset == 0 and storage.size == port.storage.size
-    if whole and storage.slot is None and not storage.steady:
-        storage.slot = port.storage.slot
-    else:
+    if not x.move_into(port):
         copy(s, x.view(port.shape, x.strides), port)

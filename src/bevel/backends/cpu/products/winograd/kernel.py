@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.block import multiply_block, part_runs
-from bevel.backends.cpu.products.epilogue import COMPLAINT, Epilogue, Outputs
+from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed_array
 from bevel.backends.cpu.products.product import RUN
 from bevel.backends.cpu.products.tile import Finish, Left
