@@ -16,7 +16,7 @@ __all__ = [
 # Imported on first use: a warm start needs none of the readers, rules or passes.
 _LATE = {
     "load": "bevel.formats",
-    "select": "bevel.passes.select",
+    "select": "bevel.passes.select.choice",
     "optimize": "bevel.passes.optimize",
     "Session": "bevel.runtime.session",
     "Runner": "bevel.runtime.runner",
@@ -25,7 +25,7 @@ _LATE = {
 if TYPE_CHECKING:
     from bevel.formats import load
     from bevel.passes.optimize import optimize
-    from bevel.passes.select import select
+    from bevel.passes.select.choice import select
     from bevel.runtime.runner import Runner
     from bevel.runtime.session import Session
 else:

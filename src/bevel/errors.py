@@ -8,6 +8,10 @@ class BevelError(Exception):
     """A model, feed or request that Bevel cannot accept. The message names the place and cause."""
 
 
+class Unsupported(BevelError):
+    """Nodes that no backend takes. No other feed would mend that."""
+
+
 def printable(text: str) -> str:
     """Spells out control characters, so that a name cannot break a line or drive a terminal."""
     if text.isprintable():

@@ -119,7 +119,7 @@ def test_bad_options_are_refused(options, complaint):
 def test_a_new_shape_compiles_nothing(monkeypatch):
     model = demo_model()
     session, reference = bevel.Session(model), bevel.Session(model, backends=["reference"])
-    monkeypatch.setattr("bevel.runtime.program.Program._compile", None)
+    monkeypatch.setattr("bevel.program.variants.Program._compile", None)
     for shape in [(2, 5), (1, 1), (3, 33), (1, 17)]:
         feeds = {"x": random_floats(*shape, 64)}
         assert_close(session.run(feeds), reference.run(feeds))
@@ -191,7 +191,7 @@ def test_a_size_that_depends_on_data_starts_a_segment_that_serves_every_size(mon
         y = Neg(chosen)
     }"""
     session = native(text)
-    monkeypatch.setattr("bevel.runtime.program.Program._compile", None)
+    monkeypatch.setattr("bevel.program.variants.Program._compile", None)
     for x in (random_floats(9), random_floats(40), -np.ones(3, np.float32)):
         assert_close(session.run({"x": x})["y"], -x[x > 0])
 

@@ -21,7 +21,7 @@ from bevel.files import atomic_write
 from bevel.formats import load
 from bevel.graph import walk
 from bevel.graph.dot import render
-from bevel.passes.select import as_graph, choose
+from bevel.passes.select.choice import as_graph, choose
 from bevel.tools.inspection import typed
 
 _FORMS = {".dot": "dot", ".gv": "dot", "": "dot", ".svg": "svg", ".png": "png", ".pdf": "pdf"}
@@ -60,7 +60,7 @@ def command(
         dot = graph.to_dot()
     else:
         from bevel.cli.plan import make_plan
-        from bevel.runtime.report.colours import coloured_dot
+        from bevel.report.colours import coloured_dot
 
         dot = coloured_dot(graph, make_plan(model, shape, backends=backends, pins=pins))
     if str(out) == "-":

@@ -21,7 +21,7 @@ from bevel.cli.options import (
 from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load
-from bevel.runtime.report.plan import Plan
+from bevel.report.plan import Plan
 from bevel.runtime.session import Session
 from bevel.tools.feeds.sizes import choose_shapes
 

@@ -28,7 +28,7 @@ from bevel.cli.options import (
 from bevel.errors import printable
 from bevel.formats import load
 from bevel.graph import Graph
-from bevel.passes.select import as_model, choose
+from bevel.passes.select.choice import as_model, choose
 
 SaveInputsOption = Annotated[
     bool,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import llvmlite.binding as llvm
 from bevel.jit import store
 from bevel.jit.function import PLACEHOLDER, Function
 from bevel.jit.target import Target
+from bevel.system.process import hold_over_forks
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,7 @@ _PIPELINE = 1
 _linked: dict[str, int] = {}
 _lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's work.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+hold_over_forks(_lock)
 
 
 def compile_function(function: Function, label: str) -> Code:

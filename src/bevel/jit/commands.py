@@ -7,17 +7,17 @@ table serves any arrays of the right shapes, and a run takes one call from Pytho
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from bevel.jit.code import Code, compile_function
-from bevel.jit.kernel import Kernel, PointerTo, compile_routine, map_arguments
+from bevel.jit.kernel import Kernel, PointerTo, map_arguments
 from bevel.jit.memory import Index, Pointer
-from bevel.jit.pool import nanoseconds, run_job
+from bevel.jit.pool import run_job
+from bevel.jit.system import nanoseconds
 from bevel.jit.target import Target
-from bevel.jit.values import F64, I32, I64, U8, DType, Vec, at_least, at_most, select
+from bevel.jit.values import F64, I32, I64, DType, Vec, at_least, at_most, select
 
 # A command's header. NEXT and JUMP are positions in the table, and COST is cycles an item.
 FUNCTION, ITEMS, COST, NEXT, JUMP, NUMBER, HEADER_WORDS = range(7)
@@ -107,18 +107,8 @@ def compile_command(
     return compile_function(k.function, kernel.__name__)
 
 
-def compile_runner(target: Target) -> Code:
-    return compile_routine(_run_table, (PointerTo(I64), PointerTo(U8)), (), target)
-
-
-@cache
-def runner_function(address: int) -> Callable[[int, tuple[Any, ...]], None]:
-    """Takes a context's address and a tuple of arrays. It releases the GIL."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(address)
-
-
-def _run_table(k: Kernel, context: Pointer, arrays: Pointer) -> None:
-    _bind(k, context, arrays)
+def run_table(k: Kernel, context: Pointer) -> None:
+    """The context already has the address of each tensor."""
     table, times = Pointer.at(context[TABLE], I64), context[TIMES]
     resuming = context[STATUS] == PAUSED
     position = k.variable(select(resuming, context[POSITION], context[START]))
@@ -162,14 +152,3 @@ def _dispatch(
         k.call(run_job, Pointer.at(context[POOL], I64), *call)
     with k.when(~shared & (begin < end)):
         k.call_address(*call, 0)
-
-
-def _bind(k: Kernel, context: Pointer, arrays: Pointer) -> None:
-    """Reads the data pointers out of a tuple of arrays, as the C APIs' macros do.
-
-    Asking NumPy for them from Python costs over a microsecond each.
-    """
-    header = object.__basicsize__
-    items = (arrays + tuple.__basicsize__).cast(I64)
-    for index in k.range((arrays + header).cast(I64)[0]):
-        context[FIRST_TENSOR + index] = Pointer.at(items[index] + header, I64)[0]

@@ -5,19 +5,18 @@ from one kernel to the next, and then takes what is left of the others'. The cal
 never waits for a worker that has not joined, so a sleeping or descheduled one costs little.
 """
 
-import ctypes
-import os
-import time
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.ctypeslib import as_array
 
 from bevel.jit import atomics
 from bevel.jit.kernel import Kernel, PointerTo, compile_routine
 from bevel.jit.memory import Pointer
+from bevel.jit.system import Sleepers, nanoseconds, start_thread, yield_thread
 from bevel.jit.target import Target
 from bevel.jit.values import I64, Vec, at_least, at_most
+from bevel.system.memory import lasting_words
+from bevel.system.process import after_fork
 
 # A pool is an array of words. Those that different threads write are a cache line apart.
 _LINE = 16
@@ -35,11 +34,7 @@ _pools: dict[int, np.ndarray[tuple[int], np.dtype[np.int64]]] = {}
 def pool_address(threads: int, target: Target) -> int:
     """The process's pool of that many threads, the caller's included. Its first job starts them."""
     if threads not in _pools:
-        size = _SHARES + _LINE * threads
-        # Never freed: the workers outlive the interpreter's objects.
-        calloc = ctypes.CDLL(None).calloc
-        calloc.restype = ctypes.POINTER(ctypes.c_int64)
-        words = as_array(calloc(size, 8), (size,))
+        words = lasting_words(_SHARES + _LINE * threads)
         words[_THREADS] = threads
         words[_WORKER_CODE] = compile_routine(_worker, (PointerTo(I64),), (), target).address
         _pools.setdefault(threads, words)
@@ -51,13 +46,11 @@ def _forget_workers() -> None:
         words[_TAKEN:] = 0
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+after_fork(_forget_workers)
 
 
-def nanoseconds(k: Kernel) -> Vec:
-    moment = k.stack(2, I64)
-    k.libc("clock_gettime", time.CLOCK_MONOTONIC, moment)
-    return moment[0] * 1_000_000_000 + moment[1]
+def _sleepers(k: Kernel, pool: Pointer) -> Sleepers:
+    return Sleepers(k, pool + _MUTEX, pool + _CONDITION)
 
 
 def run_job(
@@ -88,10 +81,10 @@ def run_job(
     # An odd epoch is an open job.
     atomics.add(pool + _EPOCH, 1)
     with k.when(atomics.read(pool + _SLEEPING) != 0):
-        k.libc("pthread_mutex_lock", pool + _MUTEX)
+        _sleepers(k, pool).lock()
         atomics.swap(pool + _SLEEPING, 0)
-        k.libc("pthread_mutex_unlock", pool + _MUTEX)
-        k.libc("pthread_cond_broadcast", pool + _CONDITION)
+        _sleepers(k, pool).unlock()
+        _sleepers(k, pool).wake_all()
     _work(k, pool, k.constant(0))
     atomics.add(pool + _EPOCH, 1)
     spins = k.variable(0)
@@ -105,10 +98,9 @@ def run_job(
 def _start_workers(k: Kernel, pool: Pointer) -> None:
     """A thread that the system refuses is simply missing: the others take its share."""
     pool[_STARTED] = 1
-    k.libc("pthread_mutex_init", pool + _MUTEX, 0)
-    k.libc("pthread_cond_init", pool + _CONDITION, 0)
+    _sleepers(k, pool).create()
     for _ in k.range(1, pool[_THREADS]):
-        k.libc("pthread_create", k.stack(2, I64), 0, pool[_WORKER_CODE], pool)
+        start_thread(k, pool[_WORKER_CODE], pool)
 
 
 def _work(k: Kernel, pool: Pointer, thread: Vec) -> None:
@@ -128,7 +120,7 @@ def _spin(k: Kernel, spins: Vec) -> Iterator[None]:
     """One turn of waiting. Now and then it lets another thread run, and then runs the loop body."""
     atomics.pause(k)
     with k.when(spins % _SPINS_PER_YIELD == 0):
-        k.libc("sched_yield")
+        yield_thread(k)
         yield
 
 
@@ -158,8 +150,8 @@ def _worker(k: Kernel, pool: Pointer) -> None:
 
 
 def _sleep(k: Kernel, pool: Pointer, epoch: Vec) -> None:
-    k.libc("pthread_mutex_lock", pool + _MUTEX)
+    _sleepers(k, pool).lock()
     atomics.swap(pool + _SLEEPING, 1)
     with k.when(atomics.read(pool + _EPOCH) == epoch):
-        k.libc("pthread_cond_wait", pool + _CONDITION, pool + _MUTEX)
-    k.libc("pthread_mutex_unlock", pool + _MUTEX)
+        _sleepers(k, pool).wait()
+    _sleepers(k, pool).unlock()

@@ -14,6 +14,7 @@ from pathlib import Path
 from bevel.errors import BevelError
 from bevel.files import atomic_write
 from bevel.limits import Limit
+from bevel.system.process import user_id
 
 CACHE_BYTES = Limit("BEVEL_MAX_CACHE_BYTES", 4 << 30)
 SECTIONS = ("objects", "plans", "programs")
@@ -38,7 +39,7 @@ def folder(section: str) -> Path | None:
         status = path.stat()
     except OSError:
         return None
-    trusted = status.st_uid in (os.geteuid(), 0)
+    trusted = status.st_uid in (user_id(), 0)
     return path if trusted and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
 
 

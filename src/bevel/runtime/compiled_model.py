@@ -7,32 +7,28 @@ from contextlib import suppress
 from typing import Any
 
 from bevel.errors import BevelError
-from bevel.graph import Graph, Model, copy_graph, scopes
-from bevel.runtime.building.placement import give_origins
+from bevel.graph import Model
+from bevel.program.context import Context
+from bevel.program.entry import Entry
+from bevel.program.feeds import check_names, port_of
+from bevel.program.forecast import forecast
+from bevel.program.signature import open_spec
 from bevel.runtime.cache.freezing import Frozen
-from bevel.runtime.context import Context
-from bevel.runtime.entry import Entry, make_entry
-from bevel.runtime.feeds import check_names, port_of
-from bevel.runtime.forecast import forecast
-from bevel.runtime.signature import open_spec
-from bevel.runtime.specializing.splits import note_declared_pieces
 
 _MOST_ENTRIES = 8
-_MOST_COPIED_BYTES = 2 << 30
 
 
 class CompiledModel:
     """`keep` puts the model in the cache, if it has a place there."""
 
     def __init__(self, model: Model, context: Context) -> None:
-        graph = _runnable_graph(model)
+        graph = context.compiler.take(model)
         self.context = context
-        self.backends = tuple(backend.name for backend in context.placer.backends)
+        self.backends = tuple(backend.name for backend in context.compiler.placer.backends)
         self.frozen = Frozen(graph)
         self.inputs = tuple(map(port_of, graph.inputs))
         self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
-        context.placer.resolve_pins(graph)
-        self.main = make_entry(graph, context, self.inputs, None, ())
+        self.main: Entry = context.compiler.entry(graph, self.inputs)
         self.keep: Callable[[CompiledModel], None] | None = None
         self._kept_count = -1
         self._names = dict.fromkeys(port.name for port in self.inputs)
@@ -55,7 +51,7 @@ class CompiledModel:
         key = wanted, overridden
         if (entry := self._entries.get(key)) is None:
             with self.context.compiling():
-                entry = make_entry(self.frozen.graph, self.context, self.inputs, *key)
+                entry = self.context.compiler.entry(self.frozen.graph, self.inputs, *key)
                 self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_ENTRIES:])
         return entry
 
@@ -76,27 +72,3 @@ def _checked_outputs(outputs: Any) -> tuple[str, ...]:
         if all(isinstance(name, str) for name in names):
             return names
     raise BevelError("outputs must be a list of the names of values")
-
-
-def _runnable_graph(model: Model) -> Graph:
-    if model.format == "onnx":
-        graph = copy_graph(model.graph)
-        note_declared_pieces(graph)
-    else:
-        from bevel.passes.tflite import lower
-
-        graph = lower(model)
-    give_origins(graph)
-    if model.meta.get("external_files"):
-        _own_weights(graph)
-    return graph
-
-
-def _own_weights(graph: Graph) -> None:
-    """External data is mapped, so it would change under the session if its file were rewritten."""
-    values = [value for _, body in scopes(graph) for value in body.values.values()]
-    weights = [(value, value.data) for value in values if value.data is not None]
-    if sum(array.nbytes for _, array in weights) <= _MOST_COPIED_BYTES:
-        for value, array in weights:
-            value.data = array.copy()
-            value.known = None if value.known is None else value.data

@@ -7,19 +7,21 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, Model, scopes, walk
-from bevel.jit.residency import unmap_compiler_code
-from bevel.jit.threads import default_threads
-from bevel.runtime.building.placement import Placer
+from bevel.program.context import Context
+from bevel.program.progress import progress
+from bevel.runtime.cache.freezing import Frozen
 from bevel.runtime.cache.storing import STORABLE_BACKENDS, Shelf
 from bevel.runtime.compiled_model import CompiledModel
-from bevel.runtime.context import Context
-from bevel.runtime.progress import progress
+from bevel.system.cores import default_threads
+
+if TYPE_CHECKING:
+    from bevel.compiler.driver import Compiler
 
 Source: TypeAlias = Model | formats.Source
 
@@ -56,14 +58,13 @@ def checked_pins(pins: Any) -> dict[int | str, str]:
 def open_model(
     source: Source, backends: Sequence[str | Backend], pins: Mapping[Any, str], options: Options
 ) -> CompiledModel:
-    open_placer = partial(_placer, backends, pins, options)
+    open_compiler = partial(_compiler, backends, pins, options)
     shelf = None if pins else _shelf(source, backends, options)
     if shelf is not None and (compiled := shelf.load()) is not None:
-        compiled.context.open_placer, compiled.keep = open_placer, shelf.save
+        compiled.context.open_compiler, compiled.keep = open_compiler, shelf.save
         compiled.context.log_warnings()
-        unmap_compiler_code()
         return compiled
-    context = Context(open_placer)
+    context = Context(open_compiler)
     with progress("reading the model"):
         model = source if isinstance(source, Model) else formats.load(source)
     with context.compiling():
@@ -104,11 +105,16 @@ def _shelf(source: Source, backends: Sequence[str | Backend], options: Options) 
     return None
 
 
-def _placer(wanted: Sequence[str | Backend], pins: Mapping[Any, str], options: Options) -> Placer:
+def _compiler(
+    wanted: Sequence[str | Backend], pins: Mapping[Any, str], options: Options, context: Context
+) -> Compiler:
+    # A warm start runs stored variants, and so never imports the compiler.
+    from bevel.compiler.driver import Compiler
+
     backends = [open_backend(item, options) for item in wanted]
     named = {backend.name: backend for backend in reversed(backends)}
     named |= {n: b for n, b in zip(wanted, backends, strict=True) if isinstance(n, str)}
     for name in pins.values():
         if name not in named:
             named[name] = open_backend(name, options)
-    return Placer(backends, {key: named[name] for key, name in pins.items()})
+    return Compiler(context, backends, {key: named[name] for key, name in pins.items()}, Frozen)

@@ -12,14 +12,14 @@ from bevel import limits
 from bevel.backends import Launch
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array
+from bevel.program.arrays import detached, well_formed
+from bevel.program.entry import Entry
+from bevel.program.feeds import require_names, suggestion
+from bevel.program.forecast import Forecast, forecast
+from bevel.program.signature import Spec
+from bevel.runtime.binding import Binding
 from bevel.runtime.compiled_model import CompiledModel
-from bevel.runtime.entry import Entry
-from bevel.runtime.feeds import require_names, suggestion
-from bevel.runtime.forecast import Forecast, forecast
-from bevel.runtime.running.arrays import detached, well_formed
-from bevel.runtime.running.binding import Binding
-from bevel.runtime.running.executor import OUT_OF_MEMORY, Executor
-from bevel.runtime.signature import Spec
+from bevel.runtime.executor import OUT_OF_MEMORY, Executor
 
 _MOST_FORECASTS = 64
 
@@ -61,9 +61,9 @@ class Runner:
         self._inputs = self._direct = None
         stages, outputs = self._forecast(entry, entry.specs(shapes))
         for stage in stages:
-            for layout in stage.variant.layouts:
-                if (sizes := layout.byte_sizes(stage.sizes)) is not None:
-                    self._reserve(layout.memory, layout.place(sizes)[1])
+            for arena_map in stage.variant.arena_maps:
+                if (sizes := arena_map.byte_sizes(stage.sizes)) is not None:
+                    self._reserve(arena_map.memory, arena_map.place(sizes)[1])
         found = [spec and spec.shape for spec in outputs] or [None] * len(entry.outputs)
         return Reshaped(dict(zip(entry.outputs, found, strict=True)), self.arena_bytes > before)
 

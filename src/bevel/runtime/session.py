@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from bevel.backends import Backend
 from bevel.errors import BevelError
 from bevel.graph import Model
+from bevel.program.arrays import detached
+from bevel.program.feeds import Port, require_names
 from bevel.runtime.cache.freezing import Frozen
-from bevel.runtime.feeds import Port, require_names
+from bevel.runtime.executor import OUT_OF_MEMORY, Executor
 from bevel.runtime.opening import (
     Source,
     checked_backends,
@@ -19,11 +21,9 @@ from bevel.runtime.opening import (
     open_model,
 )
 from bevel.runtime.runner import Runner
-from bevel.runtime.running.arrays import detached
-from bevel.runtime.running.executor import OUT_OF_MEMORY, Executor
 
 if TYPE_CHECKING:
-    from bevel.runtime.report.plan import Plan, Profile
+    from bevel.report.plan import Plan, Profile
 
 
 class Session:
@@ -93,14 +93,14 @@ class Session:
 
     def plan(self, shapes: Mapping[str, Any] | None = None) -> Plan:
         """What would run, and where, and in how much memory. An array may stand for its shape."""
-        from bevel.runtime.report.planning import make_plan
+        from bevel.report.planning import make_plan
 
         shapes = {} if shapes is None else shapes
         return make_plan(self._model.entry(shapes), shapes)
 
     def profile(self, feeds: Mapping[str, Any], *, runs: int = 10) -> Profile:
         """Times each kernel and copy. A time is the median of `runs` runs."""
-        from bevel.runtime.report.profiling import make_profile
+        from bevel.runtime.profiling import make_profile
 
         entry = self._model.entry(feeds)
         require_names(feeds, entry.required)

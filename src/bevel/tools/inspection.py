@@ -13,9 +13,9 @@ from bevel.graph import Array, Graph, Model, Node, Value, node_ids, present, sco
 from bevel.graph.order import inner_scope
 from bevel.graph.types import element_bits
 from bevel.ops.cost import flops
-from bevel.passes.cuts import narrowest_cuts
 from bevel.passes.infer import infer
 from bevel.passes.ranks import infer_with_ranks
+from bevel.passes.select.cuts import narrowest_cuts
 
 Report = dict[str, Any]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from bevel.errors import BevelError
 from bevel.graph import Model, Node, Origin, merged_origins, present
-from bevel.passes.select import Choice, as_model
-from bevel.passes.selection import constant_values
+from bevel.passes.select.choice import Choice, as_model
+from bevel.passes.select.cutting import constant_values
 from bevel.tools.feeds import make_feeds
 from bevel.tools.recording import save_with_arrays
 from bevel.tools.tracing import Arrays, Pairing, Subject, layer_of

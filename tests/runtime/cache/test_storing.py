@@ -23,7 +23,8 @@ IDS = np.array([7, 79_999])
 RUN = """
 import sys, bevel
 print(bevel.Session(sys.argv[1], threads=1).run({"ids": [7]})["y"][0, 0].item())
-print([m for m in ("onnx", "bevel.ops", "bevel.backends.cpu.kernels") if m in sys.modules])
+compiling = "onnx", "bevel.ops", "bevel.compiler", "bevel.backends.cpu.kernels"
+print([m for m in compiling if m in sys.modules])
 """
 
 
@@ -100,7 +101,7 @@ def test_a_stored_model_compiles_what_it_lacks_and_is_stored_again(tmp_path, mon
     bevel.Session(data)
     assert bevel.Session(data).run(feeds, outputs=["m"])["m"].tolist() == [-1]
     assert bevel.Session(data).run(feeds)["y"].tolist() == [-1, 2, 3]
-    monkeypatch.setattr("bevel.runtime.program.Program._compile", None)
+    monkeypatch.setattr("bevel.program.variants.Program._compile", None)
     assert bevel.Session(data).run(feeds)["y"].tolist() == [-1, 2, 3]
 
 

@@ -5,21 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.backends.cpu.program import Program, Relocations
 from bevel.backends.cpu.schedule import Call, Schedule
-from bevel.backends.cpu.tensor import Storage, Tensor
+from bevel.backends.cpu.table import CommandTable, Relocations
 from bevel.backends.known import KnownValues
-from bevel.backends.pages import aligned_bytes
 from bevel.backends.protocol import Buffer
+from bevel.backends.tensor import Storage, Tensor
 from bevel.dims import Dim, Evaluator, Expr, ceil_div
 from bevel.graph import Array
 from bevel.jit import commands
+from bevel.jit.cpython import compile_runner
+from bevel.system.memory import aligned_bytes
 
 # A constant this large, already in order, is read where the model holds it.
 _IN_PLACE_BYTES = 1 << 20
 
 
-def assemble(schedule: Schedule) -> Program:
+def assemble(schedule: Schedule) -> CommandTable:
     # What depends on shapes alone goes first, and only a launch's first run starts there.
     calls = sorted(schedule.calls, key=lambda call: not call.info.once_per_shape)
     prologue = sum(call.info.once_per_shape for call in calls)
@@ -47,10 +48,10 @@ def assemble(schedule: Schedule) -> Program:
                 words.append(argument)
     varying = {word: None for word in words if isinstance(word, Expr)}
     numbers = {word: number for number, word in enumerate(varying)}
-    return Program(
+    return CommandTable(
         target=schedule.target,
         threads=schedule.threads,
-        runner=commands.compile_runner(schedule.target),
+        runner=compile_runner(schedule.target),
         tensor_count=schedule.tensor_count,
         kernels=[call.info for call in calls],
         buffers=places.buffers,

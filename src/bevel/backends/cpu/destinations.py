@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, less_equal, maximum
 from bevel.graph import DType, Node, Shape, Value, present
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from bevel.backends.cpu.destinations import Destinations, Margins
 from bevel.backends.cpu.registry import EMITTERS, MARGINS, is_free
-from bevel.backends.cpu.tensor import Storage, Tensor, dense_strides, typical
 from bevel.backends.protocol import KernelInfo, Options
+from bevel.backends.tensor import Storage, Tensor, dense_strides, typical
 from bevel.dims import Dim, ceil_div, product
 from bevel.graph import Array, DType, Graph, Node, Value, merged_origins, present
 from bevel.jit.code import Code

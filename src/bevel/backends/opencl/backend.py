@@ -1,9 +1,9 @@
 """Which nodes the opencl backend takes, and turning a partition of them into kernel calls."""
 
 from bevel.backends.opencl import kernels  # noqa: F401  (registers its operators)
+from bevel.backends.opencl.compiled import KernelCalls
 from bevel.backends.opencl.device import open_device
 from bevel.backends.opencl.kernels.elementwise import deliver
-from bevel.backends.opencl.program import Program
 from bevel.backends.opencl.registry import declines
 from bevel.backends.opencl.schedule import Schedule
 from bevel.backends.protocol import Compiled, Memory, Options
@@ -28,4 +28,4 @@ class OpenClBackend:
         for value, tensor in zip(partition.outputs, schedule.add_graph(partition), strict=True):
             schedule.nodes = [value.producer] if value.producer else []
             deliver(schedule, tensor, schedule.port(value))
-        return Program(self._device, schedule.calls)
+        return KernelCalls(self._device, schedule.calls)

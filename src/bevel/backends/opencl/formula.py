@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor
 from bevel.backends.opencl.registry import F32
 from bevel.backends.opencl.source import Argument, c_type
+from bevel.backends.tensor import Tensor
 from bevel.graph import DType, Node, present
 from bevel.ops.fused import Step
 

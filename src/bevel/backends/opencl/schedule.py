@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import Template
 
-from bevel.backends.cpu.tensor import Storage, Tensor, dense_strides
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.registry import EMITTERS, is_free
 from bevel.backends.opencl.source import Argument, Passed, Source, write_kernel
 from bevel.backends.protocol import KernelInfo
+from bevel.backends.tensor import Storage, Tensor, dense_strides
 from bevel.dims import Dim, product
 from bevel.graph import DType, Graph, Node, Value, merged_origins
 from bevel.ops.cost import flops

@@ -1,7 +1,6 @@
 """Weights kept in files beside the model. They are mapped, so they are read only when used."""
 
 import math
-import mmap
 import os
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -14,6 +13,7 @@ from bevel.formats.hub import shared_blobs_above
 from bevel.graph import Array, TensorType
 from bevel.graph.types import element_bits
 from bevel.ops.protos import array_from_proto, array_to_proto, checked_shape, dtype_from_code
+from bevel.system.memory import map_file
 
 
 class ExternalData:
@@ -22,7 +22,7 @@ class ExternalData:
     def __init__(self, model: Path | None, fetch: Callable[[str], object] | None = None) -> None:
         self._folders = [] if model is None else _folders_of(model)
         self._fetch = fetch
-        self._contents: dict[str, mmap.mmap | bytes] = {}
+        self._contents: dict[str, memoryview] = {}
         self.paths: list[Path] = []
 
     def read(self, proto: TensorProto) -> Array:
@@ -47,7 +47,7 @@ class ExternalData:
                 f"{len(contents):,} bytes, and {offset + size:,} are needed"
             )
         if element_bits(dtype) < 8:
-            packed = contents[offset : offset + size]
+            packed = bytes(contents[offset : offset + size])
             return array_from_proto(
                 TensorProto(data_type=proto.data_type, dims=shape, raw_data=packed)
             )
@@ -58,13 +58,12 @@ class ExternalData:
         if proto.data_location == proto.EXTERNAL:
             proto.CopyFrom(array_to_proto(self.read(proto), proto.name))
 
-    def _map(self, location: str) -> mmap.mmap | bytes:
+    def _map(self, location: str) -> memoryview:
         try:
             path = self._locate(location)
             self.paths.append(path)
             with open(path, "rb") as file:
-                empty = os.fstat(file.fileno()).st_size == 0
-                return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                return map_file(file)
         except OSError as error:
             raise BevelError(
                 f"cannot read its external data file {quoted(location)}: {error.strerror}"

@@ -1,6 +1,5 @@
 """Putting a model in a file. Large weights go straight from their arrays, with no copy."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from bevel.formats.onnx.writer import write_model
 from bevel.graph import Array, Model
 from bevel.graph.types import element_bits
 from bevel.ops.protos import array_to_proto
+from bevel.system.memory import release_file_pages
 
 LARGEST_MESSAGE = onnx.checker.MAXIMUM_PROTOBUF
 _SMALLEST_STREAMED = 1024
@@ -111,12 +111,7 @@ def _field(number: int, size: int) -> bytes:
 
 def _chunks(data: Array) -> Iterator[Any]:
     """The array's bytes. Pages of a mapped file are given back once they have been written."""
-    owner: Any = data
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    mapped = isinstance(owner, mmap.mmap) and not data.flags.writeable
     flat = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
     for start in range(0, flat.size, _CHUNK):
         yield flat[start : start + _CHUNK].data
-        if mapped and hasattr(mmap, "MADV_DONTNEED"):
-            owner.madvise(mmap.MADV_DONTNEED)
+        release_file_pages(data)

@@ -27,7 +27,7 @@ class Signature(NamedTuple):
     outputs: dict[str, str]
 
 
-class Layout(NamedTuple):
+class Numbering(NamedTuple):
     """Where in the file a graph, its operators and its tensors were, and its boundary's names."""
 
     graph: int | None
@@ -36,7 +36,7 @@ class Layout(NamedTuple):
     boundary: tuple[tuple[str, ...], ...]
 
     @classmethod
-    def of(cls, graph: Graph) -> Layout:
+    def of(cls, graph: Graph) -> Numbering:
         tensors = (stored(value) for value in graph.values.values())
         return cls(
             graph.meta.get("subgraph index"),
@@ -48,9 +48,9 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Extras:
-    """`fields` are the model table's plain fields. `layout` is the one that the rest describes."""
+    """`fields` are the model table's plain fields. The rest describes `numbering`."""
 
-    layout: Layout | None = None
+    numbering: Numbering | None = None
     fields: dict[str, Any] = field(default_factory=lambda: {"version": 3})
     other_graphs: tuple[Graph, ...] = ()
     signatures: tuple[Signature, ...] = ()
@@ -94,8 +94,8 @@ def after_cut(part: Model) -> list[str]:
         if value.producer and _is_weight(value)
     ]
     signatures = tuple(s for s in extras.signatures if s.graph is None)
-    layout = None if extras.other_graphs else extras.layout
-    extras = replace(extras, other_graphs=(), signatures=signatures, layout=layout)
+    numbering = None if extras.other_graphs else extras.numbering
+    extras = replace(extras, other_graphs=(), signatures=signatures, numbering=numbering)
     part.meta["tflite"] = refreshed(extras, part.graph, notices)
     return notices
 
@@ -110,7 +110,7 @@ def _is_weight(value: Value) -> bool:
 
 def refreshed(extras: Extras, graph: Graph, notices: list[str]) -> Extras:
     """Updates or drops what is stale for `graph`, and adds a notice of each change."""
-    old, new = extras.layout, Layout.of(graph)
+    old, new = extras.numbering, Numbering.of(graph)
     if old == new:
         return extras
     same_boundary = old is not None and old.boundary == new.boundary
@@ -128,7 +128,7 @@ def refreshed(extras: Extras, graph: Graph, notices: list[str]) -> Extras:
     buffers = extras.metadata_buffers if same_boundary else ()
     return replace(
         extras,
-        layout=new,
+        numbering=new,
         metadata=tuple(metadata),
         metadata_buffers=buffers,
         signatures=signatures,
@@ -156,7 +156,7 @@ def _aliases(old: dict[str, str], values: list[Value]) -> dict[str, str]:
     return aliases
 
 
-def _renumbered(table: Array | None, old: Layout | None, new: Layout) -> Array | None:
+def _renumbered(table: Array | None, old: Numbering | None, new: Numbering) -> Array | None:
     """ONE's table is a count, then for each operator its index, a count and its sources' ids."""
     if table is None or table.size % 4 or old is None or old.graph != new.graph:
         return None

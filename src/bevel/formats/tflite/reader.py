@@ -8,7 +8,7 @@ import numpy as np
 from bevel import limits
 from bevel.errors import BevelError, quoted
 from bevel.formats.tflite.archive import read_archive
-from bevel.formats.tflite.extras import Extras, Layout, Signature
+from bevel.formats.tflite.extras import Extras, Numbering, Signature
 from bevel.formats.tflite.options import CUSTOM_DOMAIN, read_options
 from bevel.formats.tflite.schema import Schema, Table, format_of, item_at, listed, schema_of, text
 from bevel.formats.tflite.tensors import read_tensor, stored
@@ -54,7 +54,7 @@ class _Reader:
         others = tuple(self.graph(index) for index in range(count) if index not in self.graphs)
         metadata = [entry.fields for entry in listed(self.fields["metadata"])]
         model.meta["tflite"] = Extras(
-            layout=Layout.of(model.graph),
+            numbering=Numbering.of(model.graph),
             fields={name: self.fields.get(name) for name in _PLAIN_FIELDS},
             other_graphs=others,
             signatures=tuple(map(self.signature, listed(self.fields["signature_defs"]))),

@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-import bevel
 from bevel.jit import store
 
 _SECOND = 1_000_000_000
@@ -56,7 +55,7 @@ def remember(status: tuple[int, ...], found: str) -> None:
 def source_digest() -> str:
     """Of Bevel itself, since what one version stored means nothing to another."""
     total = hashlib.sha256()
-    for folder, folders, files in os.walk(Path(bevel.__file__).parent):
+    for folder, folders, files in os.walk(Path(__file__).parents[2]):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(files):
             if name.endswith((".py", ".pyc")):

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-import mmap
 import os
 import pickle
 import sys
@@ -31,6 +30,7 @@ from bevel.jit.target import runnable_targets
 from bevel.runtime.cache import digests
 from bevel.runtime.cache.freezing import GraphPickler
 from bevel.runtime.compiled_model import CompiledModel
+from bevel.system.memory import map_file, mapped_bytes
 
 STORABLE_BACKENDS = ("cpu", "reference")
 
@@ -162,11 +162,11 @@ def _mapped(file: BinaryIO) -> memoryview:
     """A small entry is copied instead, since each mapping of a file holds a descriptor."""
     size = os.fstat(file.fileno()).st_size
     if size >= _LARGE_ENTRY_BYTES:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        return map_file(file)
+    pages = mapped_bytes(size, is_huge=False)
     file.seek(0)
-    pages.write(file.read(size))
-    return memoryview(pages).toreadonly()
+    pages[:] = np.frombuffer(file.read(size), np.uint8)
+    return pages.data.toreadonly()
 
 
 def _write(path: Path, pieces: Sequence[memoryview]) -> None:

@@ -10,11 +10,11 @@ from bevel.backends.cpu.int8.blocks import Blocks
 from bevel.backends.cpu.int8.pairing import in_pairs
 from bevel.backends.cpu.int8.results import Results, Sink
 from bevel.backends.cpu.int8.staging import staged
-from bevel.backends.cpu.int8.tile import Layout, Panel, Tile, in_panels, tile_sums
+from bevel.backends.cpu.int8.tile import Panel, Tile, Tiling, in_panels, tile_sums
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.dot import NARROW, Factors, factors_for
@@ -54,10 +54,10 @@ def convolve(
     if has_margins or x.dtype != factors.inputs or weights.shape[-1] % factors.terms:
         x = staged(s, x, zero, factors.inputs, frame.pads_before, frame.pads_after)
 
-    layout, panels, orders = _packed(s.target, factors, weights, out, stride, groups, depth)
-    tile, step = layout.tile, layout.step
-    cycles = tile.vectors * (layout.window_words * factors.instructions + out.recipe.cycles) // 2
-    parts, most_pixels = groups * layout.panels(lanes), _BLOCK_BYTES // (step * x.dtype.itemsize)
+    tiling, panels, orders = _packed(s.target, factors, weights, out, stride, groups, depth)
+    tile, step = tiling.tile, tiling.step
+    cycles = tile.vectors * (tiling.window_words * factors.instructions + out.recipe.cycles) // 2
+    parts, most_pixels = groups * tiling.panels(lanes), _BLOCK_BYTES // (step * x.dtype.itemsize)
     blocks = Blocks.over(out.image, parts, s.threads, cycles, most_pixels, tile.rows)
     s.launch(
         _integer_product,
@@ -67,13 +67,13 @@ def convolve(
         None if orders is None else Tensor.of(orders),
         offsets,
         [a * b for a, b in zip(x.strides[:-2], (1, *frame.strides), strict=False)],
-        [a * b for a, b in zip(x.strides[1:], frame.dilations[: len(layout.taps)], strict=False)],
+        [a * b for a, b in zip(x.strides[1:], frame.dilations[: len(tiling.taps)], strict=False)],
         blocks,
         out.sink,
         items=blocks.items,
         cost=blocks.block_size * cycles,
         complaint=COMPLAINT,
-        layout=layout,
+        tiling=tiling,
         formula=out.recipe.formula,
     )
 
@@ -86,23 +86,23 @@ def _packed(
     stride: int,
     groups: int,
     depth: int,
-) -> tuple[Layout, Array, Array | None]:
-    """The kernel's layout, its panels, and their orders if their words go in pairs."""
+) -> tuple[Tiling, Array, Array | None]:
+    """The kernel's tiling, its panels, and their orders if their words go in pairs."""
     words, channels, width = as_words(weights, factors), len(weights) // groups, out.image[-1]
     filters, (*taps, length) = with_header(words, weights, out.bias), words.shape[1:]
 
-    def arranged(at_once: int) -> tuple[Layout, Array]:
+    def arranged(at_once: int) -> tuple[Tiling, Array]:
         tile, step = Tile.best(target, factors, width, channels, at_once), stride * groups * depth
         sizes = tuple(taps), length, step, groups, depth, channels
-        layout = Layout(factors, tile, *sizes, has_leftovers=width % tile.rows != 0)
-        return layout, in_panels(filters, layout, target.lanes)
+        tiling = Tiling(factors, tile, *sizes, has_leftovers=width % tile.rows != 0)
+        return tiling, in_panels(filters, tiling, target.lanes)
 
     # With 16 registers, the tile that pairs need is too small to gain.
     is_one_long_run = math.prod(taps) == 1 and length >= _LEAST_PAIRED_WORDS
     if factors == NARROW and is_one_long_run and target.registers > 16:
-        layout, panels = arranged(2)
+        tiling, panels = arranged(2)
         if paired := in_pairs(panels):
-            return layout._replace(words=paired[0].shape[2] - HEADER_WORDS), *paired
+            return tiling._replace(words=paired[0].shape[2] - HEADER_WORDS), *paired
     return *arranged(1), None
 
 
@@ -143,43 +143,43 @@ def _integer_product(
     blocks: Blocks,
     sink: Sink,
     *,
-    layout: Layout,
+    tiling: Tiling,
     formula: Formula,
 ) -> None:
     def finish(sums: Sequence[Vec], row: Vec, column: Vec) -> None:
-        channels, count = layout.groups * layout.channels, min(layout.channels, k.lanes)
+        channels, count = tiling.groups * tiling.channels, min(tiling.channels, k.lanes)
         write = sink.writer(k, formula, channels, column, count)
         for index, total in enumerate(sums):
             if offsets is not None:
                 total += (offsets.amounts + column).load(k.lanes) * offsets.window_sums[row + index]
             write(row + index, total)
 
-    width = layout.tile.vectors * k.lanes
-    panel_size, vectors = (HEADER_WORDS + layout.window_words) * width, range(0, width, k.lanes)
+    width = tiling.tile.vectors * k.lanes
+    panel_size, vectors = (HEADER_WORDS + tiling.window_words) * width, range(0, width, k.lanes)
     for block in blocks.each(k):
-        group, index = k.unravel(block.part, [layout.groups, layout.panels(k.lanes)])
-        first = group * layout.channels + at_most(index * width, layout.last_panel(k.lanes))
+        group, index = k.unravel(block.part, [tiling.groups, tiling.panels(k.lanes)])
+        first = group * tiling.channels + at_most(index * width, tiling.last_panel(k.lanes))
         words = weights + block.part * panel_size
-        starts = [first_sums(words + v, width, zero[0], layout.factors, k.lanes) for v in vectors]
-        order = None if orders is None else orders + block.part * (1 + layout.words)
+        starts = [first_sums(words + v, width, zero[0], tiling.factors, k.lanes) for v in vectors]
+        order = None if orders is None else orders + block.part * (1 + tiling.words)
         panel = Panel(words, order, starts)
         # The first four tiles each fetch a quarter of the next panel.
         ahead = k.variable(panel_size)
         for line in k.range(*block.lines):
-            source = x + k.dot([*block.outer, line], strides) + group * layout.depth
-            for pixel, rows in _tiles(k, *block.pixels, layout):
-                window = source + pixel * layout.step
-                sums = tile_sums(k, window, tap_strides, panel, ahead.value, rows, layout)
+            source = x + k.dot([*block.outer, line], strides) + group * tiling.depth
+            for pixel, rows in _tiles(k, *block.pixels, tiling):
+                window = source + pixel * tiling.step
+                sums = tile_sums(k, window, tap_strides, panel, ahead.value, rows, tiling)
                 ahead.value = at_most(ahead.value + panel_size // 4, 2 * panel_size)
-                for column, totals in zip(layout.columns(k.lanes), sums, strict=True):
+                for column, totals in zip(tiling.columns(k.lanes), sums, strict=True):
                     finish(totals, block.first_row + line * blocks.width + pixel, first + column)
 
 
-def _tiles(k: Command, start: Vec, stop: Vec, layout: Layout) -> Iterator[tuple[Vec, int]]:
-    rows = layout.tile.rows
-    end = stop - (stop - start) % rows if layout.has_leftovers else stop
+def _tiles(k: Command, start: Vec, stop: Vec, tiling: Tiling) -> Iterator[tuple[Vec, int]]:
+    rows = tiling.tile.rows
+    end = stop - (stop - start) % rows if tiling.has_leftovers else stop
     for pixel in k.range(start, end, rows):
         yield pixel, rows
-    if layout.has_leftovers:
+    if tiling.has_leftovers:
         for pixel in k.range(end, stop):
             yield pixel, 1

@@ -15,7 +15,7 @@ from bevel.backends.cpu.int8.staging import converted, cover, fill_over, sign_fl
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for

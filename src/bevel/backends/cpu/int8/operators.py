@@ -10,7 +10,7 @@ from bevel.backends.cpu.int8.results import Results
 from bevel.backends.cpu.kernels.copying import laid_out, reshaped
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last
+from bevel.backends.tensor import Tensor, channels_last
 from bevel.dims import product
 from bevel.graph import Array, Node
 from bevel.jit.values import I8, U8

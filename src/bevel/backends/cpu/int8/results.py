@@ -9,7 +9,7 @@ from bevel.backends.cpu.kernels.copying import laid_out, reshaped
 from bevel.backends.cpu.kernels.elementwise import Recipe, evaluate
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import product
 from bevel.graph import Array, Node, Shape, Value, present
 from bevel.jit.kernel import Kernel

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, dense_strides
+from bevel.backends.tensor import Tensor, dense_strides
 from bevel.dims import Dim, ceil_div, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel

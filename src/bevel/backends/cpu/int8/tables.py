@@ -4,7 +4,7 @@ from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div
 from bevel.jit.commands import Command
 from bevel.jit.lookup import lookup, lookup_lanes

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.int8.weights import HEADER_WORDS
-from bevel.backends.cpu.tensor import typical
+from bevel.backends.tensor import typical
 from bevel.dims import Dim, substitute, symbols_of
 from bevel.graph import Array
 from bevel.jit.dot import Factors, dot, narrow_dot
@@ -59,7 +59,7 @@ class Tile(NamedTuple):
         return max(work / 2, loads / 2, _DOT_LATENCY) + loads / 8
 
 
-class Layout(NamedTuple):
+class Tiling(NamedTuple):
     """All that a kernel is specialized on, but for its formula.
 
     A window is `taps` runs of `words`. Pixels are `step` apart, and a group has `depth` input
@@ -93,13 +93,13 @@ class Layout(NamedTuple):
         return math.prod(self.taps) * self.words
 
 
-def in_panels(words: Array, layout: Layout, lanes: int) -> Array:
+def in_panels(words: Array, tiling: Tiling, lanes: int) -> Array:
     """[group, panel, word, channel], in the order that tiles read them."""
-    width = layout.tile.vectors * lanes
-    starts = np.minimum(np.arange(layout.panels(lanes)) * width, layout.last_panel(lanes))
-    within = np.add.outer(layout.columns(lanes), np.arange(lanes)).reshape(-1)
-    chosen = np.minimum(np.add.outer(starts, within), layout.channels - 1)
-    grouped = words.reshape(layout.groups, layout.channels, -1)
+    width = tiling.tile.vectors * lanes
+    starts = np.minimum(np.arange(tiling.panels(lanes)) * width, tiling.last_panel(lanes))
+    within = np.add.outer(tiling.columns(lanes), np.arange(lanes)).reshape(-1)
+    chosen = np.minimum(np.add.outer(starts, within), tiling.channels - 1)
+    grouped = words.reshape(tiling.groups, tiling.channels, -1)
     return np.ascontiguousarray(grouped[:, chosen].swapaxes(2, 3))
 
 
@@ -118,13 +118,13 @@ def tile_sums(
     panel: Panel,
     ahead: Vec,
     rows: int,
-    layout: Layout,
+    tiling: Tiling,
 ) -> list[list[Vec]]:
     """For each vector of the panel, the sums of each row. Fetches weights from `ahead` words on."""
-    factors, width = layout.factors, len(panel.starts) * k.lanes
+    factors, width = tiling.factors, len(panel.starts) * k.lanes
     sums = [[k.variable(start) for _ in range(rows)] for start in panel.starts]
-    prefetches = rows > 1 and 4 * layout.window_words * width >= _PREFETCHED_PANEL_BYTES
-    for step in _steps(k, window, tap_strides, panel.order, rows, layout):
+    prefetches = rows > 1 and 4 * tiling.window_words * width >= _PREFETCHED_PANEL_BYTES
+    for step in _steps(k, window, tap_strides, panel.order, rows, tiling):
         filters = []
         for position, _ in step:
             first = panel.words + (HEADER_WORDS + position) * width
@@ -132,7 +132,7 @@ def tile_sums(
             if prefetches:
                 (panel.words + ahead + position * (width // 4)).prefetch(2)
         for row in range(rows):
-            words = [(x + row * layout.step).load(factors.terms).bitcast(I32) for _, x in step]
+            words = [(x + row * tiling.step).load(factors.terms).bitcast(I32) for _, x in step]
             inputs = [word.splat(k.lanes) for word in words]
             for totals, *weights in zip(sums, *filters, strict=True):
                 total, pairs = totals[row], list(zip(inputs, weights, strict=True))
@@ -149,17 +149,17 @@ def _steps(
     tap_strides: Sequence[Vec],
     order: Pointer | None,
     rows: int,
-    layout: Layout,
+    tiling: Tiling,
 ) -> Iterator[list[tuple[Index, Pointer]]]:
     """The words to multiply at once: the position of each in the panel, and its first input."""
     if order is not None:
         for first in k.range(0, order[0].to(I64), 2):
             yield [(word, window + order[1 + word]) for word in (first, first + 1)]
         return
-    unrolled = layout.words * rows * layout.tile.vectors <= _UNROLLED_DOTS
-    for tap, run in _runs(k, window, layout.taps, tap_strides):
-        for word in range(layout.words) if unrolled else k.range(layout.words):
-            yield [(tap * layout.words + word, run + word * layout.factors.terms)]
+    unrolled = tiling.words * rows * tiling.tile.vectors <= _UNROLLED_DOTS
+    for tap, run in _runs(k, window, tiling.taps, tap_strides):
+        for word in range(tiling.words) if unrolled else k.range(tiling.words):
+            yield [(tap * tiling.words + word, run + word * tiling.factors.terms)]
 
 
 def _runs(

@@ -3,7 +3,7 @@
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last, typical
+from bevel.backends.tensor import Tensor, channels_last, typical
 from bevel.dims import ceil_div, product
 from bevel.graph import Node
 from bevel.jit.commands import Command

@@ -12,7 +12,7 @@ from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.kernels.functions import log1p
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer

@@ -4,7 +4,7 @@ from bevel.backends.cpu.kernels.copying import copy
 from bevel.backends.cpu.kernels.elementwise import leading_order
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node
 

@@ -7,7 +7,7 @@ import numpy as np
 from bevel.backends.cpu.kernels.copying import copy, laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Label, Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import INT64_MAX, Dim, maximum
 from bevel.graph import Graph, Node, present
 from bevel.jit.commands import Command

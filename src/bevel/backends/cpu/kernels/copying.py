@@ -6,7 +6,7 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, Expr
 from bevel.jit.across import transpose
 from bevel.jit.commands import Command

@@ -8,7 +8,7 @@ from bevel.backends.cpu.kernels.functions import COMPLAINT, FUNCTIONS, apply_ste
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, typical
+from bevel.backends.tensor import Tensor, typical
 from bevel.dims import product
 from bevel.graph import Node
 from bevel.jit.commands import Command

@@ -8,7 +8,7 @@ from bevel.backends.cpu.kernels.copying import copy
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node, Shape, present
 from bevel.jit.commands import Command

@@ -10,11 +10,12 @@ import numpy as np
 
 from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div, minimum
 from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.system import fill_with_entropy
 from bevel.jit.values import F32, I32, U32, Vec, at_most, fma, intrinsic
 from bevel.jit.vector_math import log
 from bevel.jit.wide_math import sine_of_turns
@@ -66,7 +67,7 @@ def random(s: Schedule, *_: Tensor, node: Node, seed: float | None = None) -> Te
 
 
 def _new_key(k: Command, key: Pointer) -> None:
-    k.check(k.libc("getentropy", key, _KEY_WORDS * U32.itemsize) == 0)
+    k.check(fill_with_entropy(k, key, _KEY_WORDS))
 
 
 def _mixed(x: Vec) -> Vec:

@@ -10,7 +10,7 @@ from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.resize import tap_weight
 from bevel.backends.cpu.registry import FLOATS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last
+from bevel.backends.tensor import Tensor, channels_last
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.values import I64, Vec, at_least, at_most, clamp, fma, intrinsic, select

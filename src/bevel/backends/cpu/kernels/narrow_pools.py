@@ -6,7 +6,7 @@ from bevel.backends.cpu.kernels.copying import padded
 from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.reductions import neutral
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import maximum
 from bevel.graph import Node
 from bevel.ops.fused import Formula, Step

@@ -7,7 +7,7 @@ from bevel.backends.cpu.kernels.copying import copy, padded
 from bevel.backends.cpu.kernels.gather import Indexed, take
 from bevel.backends.cpu.registry import MARGINS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer

@@ -4,7 +4,7 @@ from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.reductions import strips
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Shape
 from bevel.jit.commands import Command
 from bevel.jit.values import Vec, fma

@@ -8,7 +8,7 @@ from bevel.backends.cpu.kernels.narrow_pools import is_narrow, narrow_maxima, na
 from bevel.backends.cpu.kernels.reductions import neutral, strips
 from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last, dense_strides
+from bevel.backends.tensor import Tensor, channels_last, dense_strides
 from bevel.dims import ceil_div, minimum, product
 from bevel.graph import Node, present
 from bevel.jit.commands import Command

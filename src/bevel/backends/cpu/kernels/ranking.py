@@ -9,7 +9,7 @@ from bevel.backends.cpu.kernels.reductions import neutral
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import minimum
 from bevel.graph import Node
 from bevel.jit.across import fold_lanes

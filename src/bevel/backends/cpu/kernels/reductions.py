@@ -15,7 +15,7 @@ from bevel.backends.cpu.kernels.columns import short_rows_turned
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import ARITHMETIC, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, ceil_div, minimum, product
 from bevel.graph import DType, Node
 from bevel.jit import values

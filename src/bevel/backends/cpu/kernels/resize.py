@@ -11,7 +11,7 @@ from bevel.backends.cpu.kernels.gather import Indexed, take
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.registry import FLOATS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, typical
+from bevel.backends.tensor import Tensor, typical
 from bevel.dims import Dim, Expr, Real, real
 from bevel.graph import Node, TensorType, Value
 from bevel.jit.commands import Command

@@ -12,7 +12,7 @@ from bevel.backends.cpu.kernels.functions import log1p
 from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node, present
 from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command

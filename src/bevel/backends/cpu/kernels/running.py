@@ -6,7 +6,7 @@ from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Variable

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.jit.across import fold_lanes
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer

@@ -7,7 +7,7 @@ import numpy as np
 from bevel.backends.cpu.kernels.copying import reshaped
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Array, Node, present
 from bevel.ops import movement

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.tensor import Tensor, coalesce
+from bevel.backends.tensor import Tensor, coalesce
 from bevel.dims import Dim, Expr, ceil_div, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.memory import Chunk, Index, Pointer

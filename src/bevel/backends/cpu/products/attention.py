@@ -11,7 +11,7 @@ from bevel.backends.cpu.products.product import RUN, depth_offsets
 from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div, less, maximum, minimum, symbol
 from bevel.graph import Node
 from bevel.jit.across import fold_lanes, sum_lanes

@@ -6,7 +6,7 @@ from bevel.backends.cpu.products.block import DEEPEST_PART, part_runs
 from bevel.backends.cpu.products.panels import Panels
 from bevel.backends.cpu.products.tile import tile_height
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import typical
+from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div, maximum, minimum, product
 
 MOST_ROWS = 384

@@ -13,7 +13,7 @@ from bevel.backends.cpu.products.winograd import kernel as winograd
 from bevel.backends.cpu.products.winograd.choice import method_for
 from bevel.backends.cpu.registry import MARGINS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last, typical
+from bevel.backends.tensor import Tensor, channels_last, typical
 from bevel.dims import Dim, product
 from bevel.graph import Node
 from bevel.jit.values import F32

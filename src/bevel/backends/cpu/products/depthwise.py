@@ -9,7 +9,7 @@ from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, typical
+from bevel.backends.tensor import Tensor, typical
 from bevel.dims import Dim, Expr, ceil_div, maximum, minimum, product
 from bevel.graph import Node, present
 from bevel.jit.commands import Command

@@ -16,7 +16,7 @@ from bevel.backends.cpu.kernels.elementwise import Recipe, map_plane
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node, present
 from bevel.jit.kernel import Kernel

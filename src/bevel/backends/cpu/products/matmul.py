@@ -7,7 +7,7 @@ from bevel.backends.cpu.products.precision import in_pairs, narrowest, takes_pai
 from bevel.backends.cpu.products.product import multiply
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node
 from bevel.jit.values import F32
 

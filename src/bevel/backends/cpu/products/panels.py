@@ -12,7 +12,7 @@ from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim, Expr, ceil_div, product
 from bevel.graph import Array
 from bevel.jit.across import transpose

@@ -4,7 +4,7 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import Expr
 from bevel.graph import Array
 from bevel.jit.halves import F16, multiplies_pairs, widens_float16

@@ -14,7 +14,7 @@ from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
 from bevel.backends.cpu.products.tile import Left
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, Expr, ceil_div, exact_quotient, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel

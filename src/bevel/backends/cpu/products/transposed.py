@@ -13,7 +13,7 @@ from bevel.backends.cpu.products.epilogue import Epilogue, absorb, followed_by
 from bevel.backends.cpu.products.product import multiply
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor, channels_last, typical
+from bevel.backends.tensor import Tensor, channels_last, typical
 from bevel.dims import Dim, ceil_div, maximum, product
 from bevel.graph import Node
 from bevel.jit.values import F32

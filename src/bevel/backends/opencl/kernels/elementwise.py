@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor, coalesce, typical
 from bevel.backends.opencl.formula import Output, unknown_function
 from bevel.backends.opencl.registry import emitter
 from bevel.backends.opencl.schedule import Call, Schedule
 from bevel.backends.opencl.source import GROUP, Argument
+from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, ceil_div
 from bevel.graph import Node
 from bevel.ops.fused import ELEMENTWISE

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Storage, Tensor
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.kernels.elementwise import copy, for_each_element, reshaped, simplified
 from bevel.backends.opencl.registry import emitter
 from bevel.backends.opencl.schedule import Schedule
 from bevel.backends.opencl.source import c_type
+from bevel.backends.tensor import Storage, Tensor
 from bevel.dims import Dim, maximum
 from bevel.graph import Node
 from bevel.ops import movement

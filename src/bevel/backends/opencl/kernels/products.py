@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.kernels.elementwise import laid_out
 from bevel.backends.opencl.kernels.rows import softmax_rows
 from bevel.backends.opencl.kernels.tiles import tiled_product
 from bevel.backends.opencl.registry import F32, emitter, only_float32
 from bevel.backends.opencl.schedule import Call, Schedule
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node, present
 from bevel.ops.fused import Step
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.kernels.elementwise import for_each_element
 from bevel.backends.opencl.registry import F32, emitter, only_float32
 from bevel.backends.opencl.schedule import Schedule
+from bevel.backends.tensor import Tensor
 from bevel.graph import Node, TensorType, Value
 from bevel.ops.checks import replaced
 from bevel.ops.resize import resize_scales

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.kernels.elementwise import simplified
 from bevel.backends.opencl.registry import F32, emitter, one_output, only_float32
 from bevel.backends.opencl.schedule import Schedule
 from bevel.backends.opencl.source import Argument
+from bevel.backends.tensor import Tensor
 from bevel.dims import maximum, minimum, product
 from bevel.graph import Node, present
 from bevel.ops.reductions import reduced_axes

@@ -7,10 +7,10 @@ A row is a position along all axes of the output but the last.
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor
 from bevel.backends.opencl.formula import Output
 from bevel.backends.opencl.schedule import Call, Schedule
 from bevel.backends.opencl.source import Argument
+from bevel.backends.tensor import Tensor
 from bevel.dims import Dim, ceil_div, product
 
 _ROWS, _COLUMNS = 32, 64

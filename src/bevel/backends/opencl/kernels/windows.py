@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bevel.backends.cpu.tensor import Tensor, channels_last
 from bevel.backends.opencl.kernels.elementwise import laid_out, reshaped
 from bevel.backends.opencl.kernels.tiles import tiled_product
 from bevel.backends.opencl.registry import F32, emitter, one_output, only_float32
 from bevel.backends.opencl.schedule import Schedule
 from bevel.backends.opencl.source import GROUP, Argument
+from bevel.backends.tensor import Tensor, channels_last
 from bevel.dims import ceil_div, product
 from bevel.graph import Node
 from bevel.ops.window import window

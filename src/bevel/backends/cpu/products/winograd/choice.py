@@ -8,7 +8,7 @@ import numpy as np
 from bevel.backends.cpu.products.precision import in_bfloat16
 from bevel.backends.cpu.products.winograd.transforms import PAIRS, Transform
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import typical
+from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div
 from bevel.graph import Node, present
 from bevel.ops.window import window

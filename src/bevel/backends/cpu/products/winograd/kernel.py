@@ -20,7 +20,7 @@ from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.products.winograd.choice import MOST_TILES, Method, block_tiles, tile_count
 from bevel.backends.cpu.products.winograd.tiles import Spots, restore_tile, transform_tile
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.cpu.tensor import Tensor
+from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div, maximum, minimum
 from bevel.graph import Array
 from bevel.jit.commands import Command

@@ -1,0 +1,1 @@
+"""From a graph to a variant. `driver` shows the stages in order."""

@@ -1,0 +1,64 @@
+"""The compiler of one session, and its stages in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from bevel.backends import Backend
+from bevel.compiler import build, prepare
+from bevel.compiler.placement import Placer
+from bevel.compiler.programs import Programs
+from bevel.compiler.specialize.walk import specialize
+from bevel.dims import Sizes
+from bevel.graph import Graph, Model, copy_graph
+from bevel.program.context import Context
+from bevel.program.entry import Entry
+from bevel.program.feeds import Port
+from bevel.program.signature import Spec
+from bevel.program.variants import GraphHolder, Program, Variant
+
+
+class Compiler:
+    def __init__(
+        self,
+        context: Context,
+        backends: Sequence[Backend],
+        pins: Mapping[int | str, Backend],
+        hold: Callable[[Graph], GraphHolder],
+    ) -> None:
+        self.placer = Placer(backends, pins)
+        self._programs = Programs(context, hold)
+
+    def take(self, model: Model) -> Graph:
+        """A copy of the model's graph in ONNX's operators, which the pins now refer to."""
+        graph = prepare.runnable_graph(model)
+        self.placer.resolve_pins(graph)
+        return graph
+
+    def entry(
+        self,
+        graph: Graph,
+        ports: Sequence[Port],
+        outputs: tuple[str, ...] | None = None,
+        overridden: Collection[str] = (),
+    ) -> Entry:
+        return prepare.make_entry(graph, self._programs, ports, outputs, overridden)
+
+    def variant(
+        self, program: Program, specs: Sequence[Spec | None], inherited: Sizes, choices: list[bool]
+    ) -> Variant:
+        """The variant for some arguments. It is one of the program's own if that assumed the same.
+
+        `choices` settles the branches that the arguments leave open, and grows to cover them all.
+        """
+        program.context.report("inferring shapes")
+        outer = {name: inherited.get(name) for name in program.inherited}
+        done = specialize(copy_graph(program.graph), self.placer, specs, outer, choices)
+        signature = done.inputs.signature
+        for variant in program.variants:
+            if variant.signature.same_as(signature):
+                return variant
+        stretch = build.divide(done, self._programs)
+        placements = build.place(stretch, self.placer, program.context)
+        table = build.compile_partitions(stretch, placements, program.context)
+        return build.assemble(done, stretch, placements, table, self._programs)

@@ -1,0 +1,87 @@
+"""What the programs of one session share, and the conditions under which they are compiled."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# A fork takes locks in the reverse order of their registration, and the linker's is the inner one.
+import bevel.jit.code  # noqa: F401
+from bevel.errors import BevelError, printable
+from bevel.graph.collector import collector_paused
+from bevel.lazy import lazy
+from bevel.program.progress import progress
+from bevel.system.process import hold_over_forks
+
+# One thread compiles at a time, and a fork waits for it, so that no child inherits half the work.
+_lock = threading.RLock()
+hold_over_forks(_lock)
+
+
+class Context:
+    """A stored context keeps its warnings, and whoever loads it sets `open_compiler` again."""
+
+    def __init__(self, open_compiler: Callable[[Context], Any]) -> None:
+        self.open_compiler = open_compiler
+        self.compiled_count = 0
+        self._warnings: dict[str, str] = {}
+        self._logged_count = 0
+        self._report: Callable[[str], None] | None = None
+
+    @lazy
+    def compiler(self) -> Any:
+        """Made on first use: running what is already compiled imports no compiler."""
+        return self.open_compiler(self)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Surrounds every change to what the session's threads share. It may be nested."""
+        with _lock:
+            if self._report is not None:
+                yield
+                return
+            try:
+                with progress("compiling") as self._report, collector_paused(), _explained():
+                    yield
+            finally:
+                self._report = None
+        # Not under the lock, since a fork holds that of `logging` while it waits for this one.
+        self.log_warnings()
+
+    def report(self, step: str) -> None:
+        if self._report is not None:
+            self._report(step)
+
+    def warn_once(self, topic: str, message: str) -> None:
+        self._warnings.setdefault(topic, message)
+
+    def log_warnings(self) -> None:
+        with _lock:
+            messages = list(self._warnings.values())[self._logged_count :]
+            self._logged_count += len(messages)
+        for message in messages:
+            import logging
+
+            logging.getLogger("bevel").warning("%s", message)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_warnings": self._warnings, "compiled_count": self.compiled_count}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _logged_count=0, _report=None)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BevelError:
+        raise
+    except MemoryError:
+        raise BevelError("there is not enough memory to compile the model") from None
+    # A malformed model can upset any pass, and a backend may be anybody's code.
+    except Exception as error:
+        cause = printable(f"{type(error).__name__}: {error}")
+        raise BevelError(f"the model could not be compiled ({cause})") from error

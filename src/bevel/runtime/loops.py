@@ -1,0 +1,96 @@
+"""A Loop driven from Python, since only running it tells the shapes that it makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bevel import limits
+from bevel.dims import INT64_MAX, Sizes
+from bevel.errors import BevelError
+from bevel.graph import Array
+from bevel.program.forecast import forecast
+from bevel.program.signature import open_spec, spec_of
+from bevel.program.variants import HostLoop, Program
+
+RunProgram = Callable[[Program, Sequence[Any], Sizes], Sequence[Any]]
+
+_PIECE_OVERHEAD = 256
+
+
+def run_loop(
+    loop: HostLoop, run_program: RunProgram, arguments: Sequence[Any], sizes: Sizes
+) -> list[Any]:
+    rest = list(arguments)
+    limit = _scalar(loop, rest.pop(0), "trip count", "iu") if loop.has_limit else INT64_MAX
+    going = _scalar(loop, rest.pop(0), "condition", "b") if loop.has_condition else True
+    states, captures = rest[: loop.state_count], rest[loop.state_count :]
+    pieces: list[Sequence[Array]] = []
+    trip, stacked_bytes, most_bytes = 0, 0, limits.ARENA_BYTES.value
+    while trip < limit and going:
+        results = run_program(loop.body, (*_counters(loop, trip, limit), *states, *captures), sizes)
+        reached, (condition, *results) = _progress(loop, trip, results)
+        going = _scalar(loop, condition, "body's condition", "b")
+        states, rows = results[: loop.state_count], results[loop.state_count :]
+        if rows:
+            pieces.append([_piece(loop, row, reached - trip) for row in rows])
+            stacked_bytes += sum(piece.nbytes + _PIECE_OVERHEAD for piece in pieces[-1])
+            if stacked_bytes > most_bytes:
+                limits.ARENA_BYTES.check(stacked_bytes, f"{loop.name}: its outputs' size")
+        trip = reached
+    if loop.stacked and not pieces:
+        pieces.append(_no_rows(loop, [*_counters(loop, 0, 0), *states, *captures], sizes))
+    for column, (_, axis) in zip(zip(*pieces, strict=True), loop.stacked, strict=True):
+        states.append(_joined(loop, column, axis))
+    return [states[index] for index in loop.wanted]
+
+
+def _counters(loop: HostLoop, trip: int, limit: int) -> tuple[Array, ...]:
+    count = np.array(trip, np.int64, ndmin=loop.counter_ranks[0])
+    if loop.is_batched:
+        return count, np.array(limit, np.int64), np.array(True)
+    return count, np.array(True, ndmin=loop.counter_ranks[1])
+
+
+def _progress(loop: HostLoop, trip: int, results: Sequence[Any]) -> tuple[int, Sequence[Any]]:
+    """The count after a run of the body, and what ONNX's body would have given."""
+    return (results[0].item(), results[1:]) if loop.is_batched else (trip + 1, results)
+
+
+def _scalar(loop: HostLoop, array: Any, what: str, kinds: str) -> Any:
+    if not isinstance(array, np.ndarray) or array.size != 1 or array.dtype.kind not in kinds:
+        kind = "boolean" if kinds == "b" else "integer"
+        raise BevelError(f"{loop.name}: its {what} must be one {kind}")
+    return array.item()
+
+
+def _piece(loop: HostLoop, rows: Any, count: int) -> Array:
+    if not isinstance(rows, np.ndarray):
+        raise BevelError(f"{loop.name}: a scan output must be a tensor")
+    return rows[:count] if loop.is_batched else rows[np.newaxis]
+
+
+def _joined(loop: HostLoop, pieces: Sequence[Array], axis: int) -> Array:
+    shapes = list(dict.fromkeys(piece.shape[1:] for piece in pieces))
+    if len(shapes) > 1:
+        raise BevelError(
+            f"{loop.name}: a scan output changes from the shape {shapes[0]} to {shapes[1]}"
+        )
+    if not -pieces[0].ndim <= axis < pieces[0].ndim:
+        raise BevelError(f"{loop.name}: an output of rank {pieces[0].ndim} has no axis {axis}")
+    return np.moveaxis(np.concatenate(pieces), 0, axis)
+
+
+def _no_rows(loop: HostLoop, arguments: Sequence[Any], sizes: Sizes) -> list[Array]:
+    """Scan outputs after no trips. Any dim that a trip would have settled is 0."""
+    specs = forecast(loop.body, list(map(spec_of, arguments)), sizes).outputs
+    inferred = specs[-len(loop.stacked) :] or [None] * len(loop.stacked)
+    empties = []
+    for spec, (declared, _) in zip(inferred, loop.stacked, strict=True):
+        spec = spec or open_spec(declared)
+        dtype, shape = spec[:2] if spec else (declared.dtype or np.dtype(np.float32), ())
+        row = shape[1:] if loop.is_batched else shape
+        empties.append(np.empty((0, *(dim or 0 for dim in row)), dtype))
+    return empties

@@ -1,1 +1,0 @@
-"""Running variants: binding them to sizes, laying out their arenas, and launching them."""

@@ -1,0 +1,74 @@
+"""A run that repeats an earlier one's shapes, as straight-line Python.
+
+On a small model the loops of the general path take as long as the kernels. For `y = Relu(x)` this
+writes the following, in which names and shapes from the model are data and never source:
+
+    def run(feeds):
+        if len(feeds) != 1: return None
+        v0 = feeds.get(c0)
+        if type(v0) is not ndarray or v0.shape != c1 or ...: return None
+        v1 = empty(c3, c4)
+        c5((v0, v1, v2,))
+        return {c6: v1}
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from bevel.graph import Array
+from bevel.program.arrays import CONTIGUOUS_AND_ALIGNED
+from bevel.runtime.binding import Binding, Shortcut
+
+
+def no_shortcut(feeds: Mapping[str, Any]) -> None:
+    return None
+
+
+def make_shortcut(
+    binding: Binding, inputs: Sequence[str], arrays: Sequence[Array], outputs: Sequence[str]
+) -> Shortcut:
+    """For a settled binding of one segment. It holds until an arena moves."""
+    variant, scope = binding.variant, dict[str, Any](ndarray=np.ndarray, empty=np.empty)
+    scope.update((f"v{i}", x) for i, x in enumerate(binding.fixed or (), variant.first_fixed))
+
+    def constant(thing: Any) -> str:
+        scope[name := f"c{len(scope)}"] = thing
+        return name
+
+    lines = [f"if len(feeds) != {len(inputs)}: return None"]
+    for slot, (name, array) in enumerate(zip(inputs, arrays, strict=True)):
+        differences = (
+            f"type(v{slot}) is not ndarray",
+            f"v{slot}.shape != {constant(array.shape)}",
+            f"v{slot}.dtype != {constant(array.dtype)}",
+            f"v{slot}.flags.num & {CONTIGUOUS_AND_ALIGNED} != {CONTIGUOUS_AND_ALIGNED}",
+        )
+        lines.append(f"v{slot} = feeds.get({constant(name)})")
+        lines.append(f"if {' or '.join(differences)}: return None")
+    for slot, contents in binding.read:
+        lines.append(f"if v{slot}.tobytes() != {constant(contents)}: return None")
+    unclaimed = set()
+    for slot, (shape, dtype) in enumerate(binding.fresh, len(inputs)):
+        lines.append(f"v{slot} = empty({constant(shape)}, {constant(dtype)})")
+        unclaimed.add(slot)
+    for step, (launch, _) in zip(variant.steps, binding.steps, strict=True):
+        lines.append(f"{constant(launch)}(({''.join(f'v{slot}, ' for slot in step.slots)}))")
+    results = []
+    for name, slot in zip(outputs, variant.results, strict=True):
+        results.append(f"{constant(name)}: v{slot}{'' if slot in unclaimed else '.copy()'}")
+        unclaimed.discard(slot)
+    lines.append(f"return {{{', '.join(results)}}}")
+    exec(_compiled("\n    ".join(["def run(feeds):", *lines])), scope)
+    shortcut: Shortcut = scope.pop("run")
+    return shortcut
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<bevel shortcut>", "exec")

@@ -1,0 +1,69 @@
+"""Memory from the system: blocks in huge pages where it offers them, and mapped files."""
+
+import ctypes
+import mmap
+import os
+from contextlib import suppress
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+HUGE_PAGE = 2 << 20
+_CACHE_LINE = 64
+
+
+def address_of(array: Array) -> int:
+    """Of a writable array that is not empty. It takes a fraction of the time of `array.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+
+
+def aligned_bytes(size: int) -> Array:
+    """Memory that starts on a cache line, and is in huge pages if it would half fill one."""
+    if size >= HUGE_PAGE // 2:
+        return mapped_bytes(size, is_huge=True)
+    return _aligned(np.empty(size + _CACHE_LINE, np.uint8), size, _CACHE_LINE)
+
+
+def mapped_bytes(size: int, *, is_huge: bool) -> Array:
+    """Pages that cost nothing until they are touched, and go back to the system when dropped."""
+    try:
+        pages = mmap.mmap(-1, size + is_huge * 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    block = np.frombuffer(pages, np.uint8)
+    if not is_huge:
+        return block
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(block, size, HUGE_PAGE)
+
+
+def lasting_words(count: int) -> Array:
+    """Zeroed int64s that are never freed, for threads that outlive the interpreter's objects."""
+    calloc = ctypes.CDLL(None).calloc
+    calloc.restype = ctypes.POINTER(ctypes.c_int64)
+    return np.ctypeslib.as_array(calloc(count, 8), (count,))
+
+
+def map_file(file: BinaryIO) -> memoryview:
+    """The whole of an open file, read-only. Pages are read as they are touched."""
+    if os.fstat(file.fileno()).st_size == 0:
+        return memoryview(b"")
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def release_file_pages(array: Array) -> None:
+    """If the array is of a mapped file, takes that file's pages out of this process's memory."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        with suppress(AttributeError):
+            owner.madvise(mmap.MADV_DONTNEED)
+
+
+def _aligned(block: Array, size: int, alignment: int) -> Array:
+    start = -address_of(block) % alignment
+    return block[start : start + size]
