@@ -26,6 +26,12 @@ def export_resnet50(path):
     export_with_torchscript(model, example, path, "pixel_values", "logits", {0: "batch"})
 
 
+def export_vit(path):
+    model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    example = torch.zeros(1, 3, 224, 224)
+    export_with_torchscript(model, example, path, "pixel_values", "logits", {0: "batch"})
+
+
 def export_wav2vec2(path):
     model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
     axes = {0: "batch", 1: "samples"}
@@ -46,7 +52,12 @@ def export_dinov2(path):
     )
 
 
-EXPORTERS = {"resnet50": export_resnet50, "wav2vec2": export_wav2vec2, "dinov2": export_dinov2}
+EXPORTERS = {
+    "resnet50": export_resnet50,
+    "wav2vec2": export_wav2vec2,
+    "dinov2": export_dinov2,
+    "vit": export_vit,
+}
 
 if __name__ == "__main__":
     name, destination = sys.argv[1:]

@@ -95,6 +95,7 @@ SOURCES: dict[str, OnHub | InWheel | Exported] = {
     "resnet50": Exported("resnet50.onnx"),
     "wav2vec2": Exported("wav2vec2.onnx"),
     "dinov2": Exported("dinov2.onnx"),
+    "vit": Exported("vit.onnx"),
 }
 
 

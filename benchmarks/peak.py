@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from bevel.jit.kernel import Kernel, PointerTo, compile_routine
+from bevel.jit.linking import lasting_address
 from bevel.jit.memory import Pointer
 from bevel.jit.target import host_target
 from bevel.jit.values import F32, fma
@@ -29,7 +30,7 @@ def multiply_adds(k: Kernel, numbers: Pointer) -> None:
 def peak_gflops() -> float:
     target = host_target()
     code = compile_routine(multiply_adds, (PointerTo(F32),), (), target)
-    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lasting_address(code))
     numbers, seconds = np.zeros(CHAINS * target.lanes, np.float32), []
     for _ in range(50):
         started = time.perf_counter()

@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from bevel.jit.kernel import PointerTo, compile_routine
+from bevel.jit.linking import link
 from bevel.jit.values import I64
 
 
@@ -14,7 +15,8 @@ def call(target, kernel, *arguments, **static):
     pairs = list(zip(arguments, is_array, strict=True))
     signature = tuple(PointerTo(x.dtype) if array else I64 for x, array in pairs)
     code = compile_routine(kernel, signature, tuple(static.items()), target)
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(code.address)
+    addresses, _linker = link([code])
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(addresses[0])
     function(*(x.ctypes.data if array else x for x, array in pairs))
 
 

@@ -1,4 +1,4 @@
-"""Compiling functions to object code, and linking that into the process."""
+"""Compiling functions to object code."""
 
 from __future__ import annotations
 
@@ -26,27 +26,12 @@ class Code:
     image: bytes = field(repr=False)
     callees: tuple[Code, ...]
 
-    @property
-    def address(self) -> int:
-        """Links the function on first use. It then stays, for every model that shares it."""
-        with _lock:
-            if self.name not in _linked:
-                library = llvm.JITLibraryBuilder().add_object_img(self.image).add_current_process()
-                for callee in self.callees:
-                    library.import_symbol(callee.name, callee.address)
-                tracker = library.export_symbol(self.name).link(_linker(), self.name)
-                # Never freed: at exit, worker threads may still be inside this code.
-                tracker.detach()
-                _linked[self.name] = tracker[self.name]
-            return _linked[self.name]
-
 
 # Part of an object's name. Change it along with the passes or options below.
 _PIPELINE = 1
-_linked: dict[str, int] = {}
-_lock = threading.RLock()
+llvm_lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's work.
-hold_over_forks(_lock)
+hold_over_forks(llvm_lock)
 
 
 def compile_function(function: Function, label: str) -> Code:
@@ -62,7 +47,7 @@ def compile_function(function: Function, label: str) -> Code:
     name = f"{label.strip('_<>')}_{blake2b(repr(recipe).encode(), digest_size=16).hexdigest()}"
     image = store.read("objects", name)
     if image is None:
-        with _lock, _as_written():
+        with llvm_lock, _as_written():
             image = _machine(target).emit_object(optimized(text.replace(PLACEHOLDER, name), target))
         store.write("objects", name, image)
     return Code(name, image, tuple(function.callees.values()))
@@ -105,12 +90,3 @@ def _machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )
-
-
-@cache
-def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    linker = llvm.create_lljit_compiler()
-    linker._owned = True  # Keeps llvmlite from disposing of it at exit.
-    return linker

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeAlias
 
 from bevel.jit.code import Code
@@ -20,7 +19,6 @@ def compile_runner(target: Target) -> Code:
     return compile_routine(_run_on_arrays, (PointerTo(I64), PointerTo(U8)), (), target)
 
 
-@cache
 def runner_function(address: int) -> Enter:
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(address)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bevel.jit import atomics
 from bevel.jit.kernel import Kernel, PointerTo, compile_routine
+from bevel.jit.linking import lasting_address
 from bevel.jit.memory import Pointer
 from bevel.jit.system import Sleepers, nanoseconds, start_thread, yield_thread
 from bevel.jit.target import Target
@@ -36,7 +37,9 @@ def pool_address(threads: int, target: Target) -> int:
     if threads not in _pools:
         words = lasting_words(_SHARES + _LINE * threads)
         words[_THREADS] = threads
-        words[_WORKER_CODE] = compile_routine(_worker, (PointerTo(I64),), (), target).address
+        words[_WORKER_CODE] = lasting_address(
+            compile_routine(_worker, (PointerTo(I64),), (), target)
+        )
         _pools.setdefault(threads, words)
     return _pools[threads].ctypes.data
 

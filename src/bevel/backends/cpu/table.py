@@ -17,6 +17,7 @@ from bevel.jit import commands
 from bevel.jit.code import Code
 from bevel.jit.commands import PAUSED, START, STATUS
 from bevel.jit.cpython import Enter, runner_function
+from bevel.jit.linking import Linker, link
 from bevel.jit.pool import pool_address
 from bevel.jit.target import Target
 from bevel.lazy import lazy
@@ -48,6 +49,7 @@ class _Linked(NamedTuple):
 
     words: Array
     enter: Enter
+    linker: Linker
 
 
 @dataclass(eq=False, kw_only=True)
@@ -81,14 +83,14 @@ class CommandTable(Compiled):
 
     @lazy
     def _linked(self) -> _Linked:
+        (runner, *addresses), linker = link([self.runner, *self.codes])
         table = self.template.copy()
-        table[self.starts[:-1]] = [code.address for code in self.codes]
+        table[self.starts[:-1]] = addresses
         self.in_weights.apply(table, [block.ctypes.data for block in self.weights])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
         context[commands.END], context[commands.THREADS] = len(table), self.threads
         context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
-        enter = runner_function(self.runner.address)
-        return _Linked(np.concatenate([table, context]), enter)
+        return _Linked(np.concatenate([table, context]), runner_function(runner), linker)
 
     def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
         words, numbers = self._linked.words.copy(), self.evaluate(sizes)
