@@ -9,7 +9,7 @@ from bevel.dims import Facts, substitute
 from bevel.graph import present
 from bevel.ops import infer_node
 from bevel.ops.evaluate import evaluate
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from bevel.passes.fold import fold_node
 from bevel.passes.fuse import fuse
 from bevel.passes.infer import canonicalize
@@ -22,6 +22,7 @@ STRUCTURAL = """
     Squeeze Unsqueeze Identity Transpose Slice Split Expand Concat Pad Resize Gather GatherElements
     GatherND ScatterElements ScatterND TopK CumSum Range ConstantOfShape LSTM GRU
 """
+ELEMENTWISE = having("elementwise")
 CORE = {*ELEMENTWISE, *STRUCTURAL.split()}
 OPEN_SIZE = 2
 

@@ -5,10 +5,11 @@ from bevel.dims import Dim, Facts
 from bevel.errors import quoted
 from bevel.graph import Shape, TensorType, Value
 from bevel.ops.checks import broadcast, check, check_rank, check_shape, common_dtype
+from bevel.ops.cost import attention_cost, per_output
 from bevel.ops.registry import rule
 
 
-@rule("Attention")
+@rule("Attention", cost=attention_cost)
 def attention(
     q: Value,
     k: Value,
@@ -55,7 +56,7 @@ def attention(
     ]
 
 
-@rule("RotaryEmbedding")
+@rule("RotaryEmbedding", cost=per_output(4))
 def rotary_embedding(
     x: Value,
     cos: Value,

@@ -12,29 +12,12 @@ from bevel.graph import Array, DType, Node, TensorType, Value, present
 from bevel.ops import scalars
 from bevel.ops.reductions import reduced_axes
 from bevel.ops.registry import MEANINGS, Known
+from bevel.ops.traits import traits_of
 
 MOST_ELEMENTS = 64
 
-# Operators that only move the elements of their first input, as their other inputs say.
-MOVERS = frozenset(
-    [
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Slice",
-        "Split",
-        "Expand",
-        "Tile",
-        "Gather",
-        "GatherElements",
-        "Concat",
-    ]
-)
 _REDUCERS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
-_TRACKED = MOVERS | scalars.OPERATORS | {*_REDUCERS, "ConstantOfShape", "Range", "Pad"}
+_COMPUTED = scalars.OPERATORS | {*_REDUCERS, "ConstantOfShape", "Range"}
 
 
 def pack(items: Iterable[Any], shape: Sequence[Any], dtype: DType) -> Array:
@@ -76,7 +59,8 @@ def is_small(type: TensorType) -> bool:
 
 def propagate(node: Node) -> None:
     """Gives a typed node's small outputs their elements, where those of its inputs are known."""
-    if node.op not in _TRACKED or any(v is not None and v.known is None for v in node.inputs):
+    is_tracked = node.op in _COMPUTED or (traits_of(node.op).moves and node.op in MEANINGS)
+    if not is_tracked or any(v is not None and v.known is None for v in node.inputs):
         return
     is_old_broadcast = node.op in scalars.OPERATORS and "axis" in node.attributes
     if is_old_broadcast or not all(is_small(value.type) for value in present(node.outputs)):
@@ -98,7 +82,7 @@ def _results(node: Node, arrays: list[Any]) -> Sequence[Any]:
     symbolic = [array is not None and array.dtype == object for array in arrays]
     if node.op == "Concat" and any(symbolic):
         arrays = [_as_objects(array) for array in arrays]
-    elif any(symbolic) and not (node.op in MOVERS and not any(symbolic[1:])):
+    elif any(symbolic) and not (traits_of(node.op).moves and not any(symbolic[1:])):
         return [_computed(node, arrays)]
     with np.errstate(all="ignore"):
         results = MEANINGS[node.op](node, *arrays)

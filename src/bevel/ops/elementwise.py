@@ -1,7 +1,7 @@
 """Operators that compute each element from the elements at the same place."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,85 +18,30 @@ from bevel.ops.checks import (
     common_dtype,
     one_of,
 )
+from bevel.ops.cost import per_output
 from bevel.ops.registry import Unhandled, meaning, rule
 
-UNARY = frozenset(
-    [
-        "Abs",
-        "Acos",
-        "Acosh",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atanh",
-        "BitwiseNot",
-        "Ceil",
-        "Celu",
-        "Cos",
-        "Cosh",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Expm1",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Log",
-        "Log1p",
-        "Mish",
-        "Neg",
-        "Not",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Selu",
-        "Shrink",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Softsign",
-        "Sqrt",
-        "Swish",
-        "Tan",
-        "Tanh",
-        "ThresholdedRelu",
-    ]
-)
-ARITHMETIC = frozenset(
-    [
-        "Add",
-        "And",
-        "BitShift",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Div",
-        "Max",
-        "Mean",
-        "Min",
-        "Mod",
-        "Mul",
-        "Or",
-        "Sub",
-        "Sum",
-        "Xor",
-    ]
-)
-COMPARISONS = frozenset(["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _BOOL = np.dtype(bool)
+_step = partial(rule, elementwise=True, cost=per_output())
 
 
-@rule(*UNARY)
+@_step("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Not", "BitwiseNot")
+@_step("Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Sigmoid", "Softplus", "Relu", "HardSwish")
+@_step("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
+@_step("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
+@_step("Elu", carries={"alpha": 1.0})
+@_step("Gelu", carries={"approximate": "none"})
+@_step("HardSigmoid", carries={"alpha": 0.2, "beta": 0.5})
+@_step("LeakyRelu", carries={"alpha": 0.01})
+@rule("Celu", "Mish", "Selu", "Shrink", "Softsign", "Swish", "ThresholdedRelu", cost=per_output())
+@rule("Expm1", "Log1p", cost=per_output())
 def unary(x: Value, *, approximate: str = "none") -> TensorType:
     one_of("approximate", approximate, "none", "tanh")
     return TensorType(x.dtype, x.shape)
 
 
-@rule("IsNaN", "IsInf")
+@_step("IsNaN")
+@_step("IsInf", carries={"detect_negative": 1, "detect_positive": 1})
 def classify(x: Value) -> TensorType:
     return TensorType(_BOOL, x.shape)
 
@@ -111,7 +56,12 @@ def _joint_shape(node: Node, *xs: Value) -> Shape:
     return broadcast(node.graph.facts, *shapes)
 
 
-@rule(*ARITHMETIC)
+@_step("Add", "Mul", "Max", "Min", "And", "Or", "Xor", commutative=True)
+@_step("BitwiseAnd", "BitwiseOr", "BitwiseXor", commutative=True)
+@_step("Sub", "Div")
+@_step("BitShift", carries={"direction": "LEFT"})
+@_step("Mod", carries={"fmod": 0})
+@rule("Mean", "Sum", cost=per_output())
 def arithmetic(*xs: Value, node: Node, facts: Facts, direction: str = "LEFT") -> TensorType:
     one_of("direction", direction, "LEFT", "RIGHT")
     result = TensorType(common_dtype(*xs), _joint_shape(node, *xs))
@@ -123,18 +73,19 @@ def arithmetic(*xs: Value, node: Node, facts: Facts, direction: str = "LEFT") ->
     return result
 
 
-@rule(*COMPARISONS)
+@_step("Equal", commutative=True)
+@_step("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 def compare(a: Value, b: Value, *, node: Node) -> TensorType:
     common_dtype(a, b)
     return TensorType(_BOOL, _joint_shape(node, a, b))
 
 
-@rule("Pow")
+@_step("Pow")
 def power(x: Value, exponent: Value, *, node: Node) -> TensorType:
     return TensorType(x.dtype, _joint_shape(node, x, exponent))
 
 
-@rule("PRelu")
+@_step("PRelu")
 def prelu(x: Value, slope: Value, *, facts: Facts) -> TensorType:
     if facts.exact:
         return TensorType(common_dtype(x, slope), broadcast(facts, x.shape, slope.shape))
@@ -142,12 +93,12 @@ def prelu(x: Value, slope: Value, *, facts: Facts) -> TensorType:
     return TensorType(common_dtype(x, slope), x.shape)
 
 
-@rule("Where")
+@_step("Where")
 def where(condition: Value, a: Value, b: Value, *, facts: Facts) -> TensorType:
     return TensorType(common_dtype(a, b), broadcast(facts, condition.shape, a.shape, b.shape))
 
 
-@rule("Clip")
+@_step("Clip")
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> TensorType:
     check_single(low)
     check_single(high)
@@ -156,7 +107,7 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Tenso
     return TensorType(common_dtype(x, low, high), x.shape)
 
 
-@rule("Cast")
+@rule("Cast", elementwise=True)
 def cast(x: Value, *, to: int) -> TensorType:
     return TensorType(protos.dtype_from_code(to), x.shape)
 

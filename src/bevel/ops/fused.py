@@ -6,36 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.dims import Dim, Facts
-from bevel.graph import Array, DType, Graph, Shape, TensorType, Value
+from bevel.graph import Array, DType, Graph, Node, Shape, TensorType, Value
+from bevel.ops.cost import attention_cost
 from bevel.ops.registry import Known, meaning, rule
 
 _STEP_OPSET = 28
-_WITHOUT_ATTRIBUTES = """
-    Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sigmoid Softplus Relu HardSwish
-    Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN Not BitwiseNot Cast
-    Add Sub Mul Div Pow Max Min PRelu And Or Xor BitwiseAnd BitwiseOr BitwiseXor
-    Equal Less LessOrEqual Greater GreaterOrEqual Clip Where
-"""
-
-ELEMENTWISE: dict[str, dict[str, Any]] = {op: {} for op in _WITHOUT_ATTRIBUTES.split()} | {
-    "BitShift": {"direction": "LEFT"},
-    "Elu": {"alpha": 1.0},
-    "Gelu": {"approximate": "none"},
-    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
-    "IsInf": {"detect_negative": 1, "detect_positive": 1},
-    "LeakyRelu": {"alpha": 0.01},
-    "Mod": {"fmod": 0},
-}
-"""The operators that a step may be, with the attributes that it carries and their defaults.
-
-Cast converts to the step's dtype. Max and Min take two arguments, and Clip always three.
-"""
 
 
 class Step(NamedTuple):
     """One element-wise ONNX operator. `args` index the formula's operands, then its steps.
 
-    The operator "Constant" has no arguments, and its number in the attribute "value".
+    The operator "Constant" has no arguments, and its number in the attribute "value". Cast
+    converts to the step's dtype. Max and Min take two arguments, and Clip always three.
     """
 
     op: str
@@ -62,7 +44,12 @@ def _broadcast(facts: Facts, shapes: list[Shape]) -> list[Dim]:
     return result
 
 
-@rule("bevel.Elementwise")
+def _formula_cost(node: Node) -> Dim:
+    steps = node.attributes["formula"].steps
+    return node.output.size * sum(step.op != "Constant" for step in steps)
+
+
+@rule("bevel.Elementwise", cost=_formula_cost)
 def elementwise(*operands: Value, formula: Formula, facts: Facts) -> TensorType:
     shape = _broadcast(facts, [operand.shape for operand in operands])
     return TensorType(formula.steps[-1].dtype, tuple(shape))
@@ -89,7 +76,7 @@ def shape_fusion(*, results: tuple[Known, ...]) -> list[Known]:
     return list(results)
 
 
-@rule("bevel.Attention")
+@rule("bevel.Attention", cost=attention_cost)
 def attention(q: Value, k: Value, v: Value, mask: Value | None = None) -> list[TensorType]:
     """The second output, which a node need not have, is the softmax's weights."""
     return [q.type.with_shape((*q.shape[:3], last)) for last in (v.shape[3], k.shape[2])]

@@ -10,27 +10,11 @@ from bevel.dims import Dim, Facts, real
 from bevel.graph import Array, DType, Node, TensorType, Value
 from bevel.ops import protos
 from bevel.ops.checks import check, check_rank, check_sizes, common_dtype, elements, single
+from bevel.ops.cost import per_output
 from bevel.ops.registry import Known, NoRule, Unhandled, meaning, rule
+from bevel.ops.traits import declare
 
-RANDOM = frozenset(
-    [
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-        "Bernoulli",
-        "Multinomial",
-    ]
-)
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
-
-
-def is_random(node: Node) -> bool:
-    """Whether two runs of a node on the same inputs may differ."""
-    if node.op == "Dropout":
-        training = node.input(2)
-        return training is not None and (training.constant is None or bool(training.constant.any()))
-    return node.op in RANDOM or any(is_random(n) for body in node.subgraphs for n in body)
 
 
 @meaning("Constant")
@@ -68,7 +52,7 @@ def _constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     return np.full(elements(shape), fill, fill.dtype)
 
 
-@rule("Range")
+@rule("Range", cost=per_output())
 def range_(start: Value, limit: Value, delta: Value, *, facts: Facts) -> TensorType:
     dtype = common_dtype(start, limit, delta)
     return TensorType(dtype, (_count(single(start), single(limit), single(delta), dtype, facts),))
@@ -91,14 +75,20 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
     return (start.astype(wide).reshape(()) + steps).astype(start.dtype)
 
 
-@rule("RandomNormal", "RandomUniform")
+@rule("RandomNormal", "RandomUniform", random=True)
 def random(*, facts: Facts, shape: Sequence[int], dtype: int = 1) -> TensorType:
     check_sizes(facts, shape, "the sizes")
     return TensorType(protos.dtype_from_code(dtype), tuple(shape))
 
 
-@rule("RandomNormalLike", "RandomUniformLike", "Bernoulli", "EyeLike")
+@rule("RandomNormalLike", "RandomUniformLike", "Bernoulli", random=True)
+@rule("EyeLike")
 def like(x: Value, *, node: Node, dtype: int | None = None) -> TensorType:
     if node.op == "EyeLike":
         check_rank(x, 2)
     return TensorType(x.dtype if dtype is None else protos.dtype_from_code(dtype), x.shape)
+
+
+declare("Multinomial", random=True)
+declare("tflite.MULTINOMIAL", "tflite.RANDOM_STANDARD_NORMAL", "tflite.RANDOM_UNIFORM", random=True)
+declare("tflite.READ_VARIABLE", random=True)

@@ -19,20 +19,21 @@ from bevel.ops.checks import (
     replaced,
     single,
 )
+from bevel.ops.cost import per_input
 from bevel.ops.registry import meaning, rule
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 _OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 
 
-@rule("Gather")
+@rule("Gather", moves=True)
 def gather(x: Value, indices: Value, *, axis: int = 0) -> TensorType:
     axis = axis_of(axis, x.rank)
     _check_known_indices(indices, x.shape[axis])
     return x.type.with_shape(replaced(x.shape, axis, *indices.shape))
 
 
-@rule("GatherElements")
+@rule("GatherElements", moves=True)
 def gather_elements(x: Value, indices: Value, *, facts: Facts, axis: int = 0) -> TensorType:
     axis = axis_of(axis, x.rank)
     check_rank(indices, x.rank)
@@ -43,7 +44,7 @@ def gather_elements(x: Value, indices: Value, *, facts: Facts, axis: int = 0) ->
     return x.type.with_shape(indices.shape)
 
 
-@rule("GatherND")
+@rule("GatherND", moves=True)
 def gather_nd(x: Value, indices: Value, *, facts: Facts, batch_dims: int = 0) -> TensorType:
     check(0 <= batch_dims < min(x.rank, indices.rank), f"batch_dims {batch_dims} is out of range")
     depth = _index_depth(indices, x.rank - batch_dims)
@@ -52,7 +53,7 @@ def gather_nd(x: Value, indices: Value, *, facts: Facts, batch_dims: int = 0) ->
     return x.type.with_shape((*indices.shape[:-1], *x.shape[batch_dims + depth :]))
 
 
-@rule("ScatterElements", "Scatter")
+@rule("ScatterElements", "Scatter", cost=per_input(2))
 def scatter_elements(
     x: Value,
     indices: Value,
@@ -69,7 +70,7 @@ def scatter_elements(
     return x.type
 
 
-@rule("ScatterND")
+@rule("ScatterND", cost=per_input(2))
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> TensorType:
     one_of("reduction", reduction, *_REDUCTIONS)
     common_dtype(x, updates)

@@ -9,11 +9,9 @@ from bevel.graph import Node, Shape, TensorType
 from bevel.ops import contents
 from bevel.ops.checks import MOST_AXES
 from bevel.ops.long_tail import onnx_types
-from bevel.ops.registry import RULES, UNINFERRED, Known
+from bevel.ops.registry import MALFORMED, RULES, UNINFERRED, Known
 from bevel.ops.validate import validate, validate_new
 
-# What a rule raises when a node is not of the form that its operator has.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 # So that every offset in bytes, of the widest element type, fits a signed 64-bit integer.
 MOST_ELEMENTS = 1 << 58
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bevel.dims import Dim, Facts
+from bevel.dims import Dim, Facts, product
 from bevel.errors import quoted
-from bevel.graph import Array, Node, Shape, TensorType, Value
+from bevel.graph import Array, Node, Shape, TensorType, Value, present
 from bevel.ops.checks import (
     MOST_AXES,
     broadcast,
@@ -16,6 +16,7 @@ from bevel.ops.checks import (
     check_stretches,
     common_dtype,
 )
+from bevel.ops.cost import matrix_cost
 from bevel.ops.registry import meaning, rule
 
 _MISFIT = "cannot multiply {} of shape {} by {} of shape {}"
@@ -32,7 +33,7 @@ def product_shape(a: Value, b: Value, facts: Facts) -> Shape:
     return (*broadcast(facts, a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
 
 
-@rule("MatMul")
+@rule("MatMul", cost=matrix_cost)
 def matmul(a: Value, b: Value, *, facts: Facts) -> TensorType:
     return TensorType(common_dtype(a, b), product_shape(a, b, facts))
 
@@ -44,7 +45,7 @@ def _matmul(a: Array, b: Array) -> Any:
     return a @ b
 
 
-@rule("Gemm")
+@rule("Gemm", cost=lambda node: 2 * node.output.shape[1] * present(node.operands)[0].size)
 def gemm(
     a: Value,
     b: Value,
@@ -85,7 +86,16 @@ def einsum_labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], lis
     return operands, result
 
 
-@rule("Einsum")
+def _einsum_cost(node: Node) -> Dim:
+    operands = present(node.operands)
+    labels, _ = einsum_labels(node.attributes["equation"], [v.rank for v in operands])
+    axes = (
+        p for v, own in zip(operands, labels, strict=True) for p in zip(own, v.shape, strict=True)
+    )
+    return len(operands) * product({label: dim for label, dim in axes if dim != 1}.values())
+
+
+@rule("Einsum", cost=_einsum_cost)
 def einsum(*xs: Value, facts: Facts, equation: str) -> TensorType:
     operands, result = einsum_labels(equation, [x.rank for x in xs])
     sizes: dict[str, Dim] = {}

@@ -34,7 +34,7 @@ def permutation(node: Node) -> tuple[int, ...]:
     return order
 
 
-@rule("Transpose")
+@rule("Transpose", moves=True)
 def transpose(x: Value, *, node: Node) -> TensorType:
     return x.type.with_shape(x.shape[axis] for axis in permutation(node))
 
@@ -90,7 +90,7 @@ def _is_beyond(index: int, size: Dim, facts: Facts) -> bool:
     return index >= 10**9 and not facts.exact and facts.decide(dims.less(size, index), usually=True)
 
 
-@rule("Slice")
+@rule("Slice", moves=True)
 def slice_(x: Value, *_: Value | None, node: Node) -> TensorType:
     return x.type.with_shape(length for _, _, length in slice_ranges(node))
 
@@ -115,7 +115,7 @@ def _amounts(node: Node, rank: int, pads: Any, axes: Any) -> tuple[Shape, Shape]
     return tuple(before.get(i, 0) for i in range(rank)), tuple(after.get(i, 0) for i in range(rank))
 
 
-@rule("Pad")
+@rule("Pad", moves=True)
 def pad(x: Value, *_: Value | None, node: Node, facts: Facts, mode: str = "constant") -> TensorType:
     one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     if mode == "constant":
@@ -155,7 +155,7 @@ def _pad(x: Array, *given: Array | None, node: Node, mode: Any = "constant", val
     return result
 
 
-@rule("Concat")
+@rule("Concat", moves=True)
 def concat(*xs: Value, facts: Facts, axis: int) -> TensorType:
     axis, shape = axis_of(axis, xs[0].rank), list(xs[0].shape)
     for x in xs[1:]:
@@ -197,7 +197,7 @@ def _sizes(node: Node, shape: Shape, given: Any, facts: Facts) -> list[Dim]:
     return sizes
 
 
-@rule("Split")
+@rule("Split", moves=True)
 def split(x: Value, *_: Value | None, node: Node, axis: int = 0) -> list[TensorType]:
     sizes, axis = split_sizes(node), axis_of(axis, x.rank)
     quantization = x.type.quantization

@@ -16,10 +16,11 @@ from bevel.ops.checks import (
     check_stretches,
     one_of,
 )
+from bevel.ops.cost import per_output
 from bevel.ops.registry import rule
 
 
-@rule("BatchNormalization")
+@rule("BatchNormalization", cost=per_output(2))
 def batch(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, spatial: int = 1
 ) -> list[TensorType]:
@@ -29,7 +30,7 @@ def batch(
     return [x.type, *[mean.type] * 4]
 
 
-@rule("InstanceNormalization")
+@rule("InstanceNormalization", cost=per_output(7))
 def instance(x: Value, scale: Value, bias: Value) -> TensorType:
     check_rank(x, 3, MOST_AXES)
     check_shape(scale, x.shape[1])
@@ -37,7 +38,7 @@ def instance(x: Value, scale: Value, bias: Value) -> TensorType:
     return x.type
 
 
-@rule("GroupNormalization")
+@rule("GroupNormalization", cost=per_output(7))
 def group(
     x: Value, scale: Value, bias: Value, *, node: Node, facts: Facts, num_groups: int
 ) -> TensorType:
@@ -50,7 +51,8 @@ def group(
     return x.type
 
 
-@rule("LayerNormalization", "RMSNormalization")
+@rule("LayerNormalization", cost=per_output(7))
+@rule("RMSNormalization", cost=per_output(4))
 def layer(
     x: Value,
     scale: Value | None = None,

@@ -6,6 +6,7 @@ from bevel.dims import Dim, Facts, ceil_div
 from bevel.graph import Array, DType, Node, TensorType, Value, present
 from bevel.ops import protos
 from bevel.ops.checks import axis_of, check, check_shape, check_single, common_dtype, replaced
+from bevel.ops.cost import filter_cost, matrix_cost, per_output
 from bevel.ops.linear import product_shape
 from bevel.ops.registry import meaning, rule
 from bevel.ops.window import convolved_shape
@@ -64,7 +65,7 @@ def _stated(code: int, otherwise: DType) -> DType:
     return otherwise if stated is None else stated
 
 
-@rule("QuantizeLinear")
+@rule("QuantizeLinear", cost=per_output(2))
 def quantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, node: Node, output_dtype: int = 0
 ) -> TensorType:
@@ -72,7 +73,7 @@ def quantize(
     return TensorType(zero_point.dtype if zero_point else _stated(output_dtype, _UINT8), x.shape)
 
 
-@rule("DequantizeLinear")
+@rule("DequantizeLinear", cost=per_output(2))
 def dequantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, node: Node, output_dtype: int = 0
 ) -> TensorType:
@@ -92,7 +93,7 @@ def _check_channels(count: Dim, *values: Value | None) -> None:
             check_shape(value, count)
 
 
-@rule("MatMulInteger")
+@rule("MatMulInteger", cost=matrix_cost)
 def matmul_integer(
     a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None, *, facts: Facts
 ) -> TensorType:
@@ -102,7 +103,7 @@ def matmul_integer(
     return TensorType(_INT32, shape)
 
 
-@rule("ConvInteger")
+@rule("ConvInteger", cost=filter_cost())
 def conv_integer(
     x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, node: Node
 ) -> TensorType:
@@ -112,13 +113,13 @@ def conv_integer(
     return TensorType(_INT32, shape)
 
 
-@rule("QLinearMatMul")
+@rule("QLinearMatMul", cost=matrix_cost)
 def quantized_matmul(*operands: Value, facts: Facts) -> TensorType:
     a, _, a_zero, b, _, b_zero, _, y_zero = operands
     return matmul_integer(a, b, a_zero, b_zero, facts=facts).with_dtype(y_zero.dtype)
 
 
-@rule("QLinearConv")
+@rule("QLinearConv", cost=filter_cost(3))
 def quantized_conv(*operands: Value, node: Node) -> TensorType:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
     for value in (x_scale, y_scale, y_zero):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.dims import Facts
-from bevel.graph import Array, Node, TensorType, Value
+from bevel.dims import Dim, Facts, product
+from bevel.graph import Array, Node, TensorType, Value, present
 from bevel.ops.checks import check, check_rank, check_shape, common_dtype, one_of
 from bevel.ops.registry import meaning, rule
 
@@ -28,7 +28,12 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
 }
 
 
-@rule(*_GATES)
+def _cost(node: Node) -> Dim:
+    x, w, r, *_ = present(node.operands)
+    return 2 * product(x.shape[:2]) * (w.size + r.size)
+
+
+@rule(*_GATES, cost=_cost)
 def recurrent(
     x: Value,
     w: Value,

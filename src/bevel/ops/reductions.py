@@ -9,23 +9,9 @@ from bevel import dims
 from bevel.dims import Facts
 from bevel.graph import Array, Node, Shape, TensorType, Value, present
 from bevel.ops.checks import axis_of, check_single, numbers, replaced, single
+from bevel.ops.cost import per_input, per_output
 from bevel.ops.registry import Unhandled, meaning, rule
 
-REDUCTIONS = frozenset(
-    f"Reduce{name}"
-    for name in [
-        "Sum",
-        "Mean",
-        "Max",
-        "Min",
-        "Prod",
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "SumSquare",
-    ]
-)
 _INT64 = np.dtype(np.int64)
 
 
@@ -47,31 +33,33 @@ def _reduced(shape: Shape, axes: Sequence[int], keepdims: int) -> Shape:
     return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
 
 
-@rule(*REDUCTIONS)
+@rule("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", cost=per_input())
+@rule("ReduceL1", "ReduceL2", "ReduceSumSquare", cost=per_input())
+@rule("ReduceLogSum", "ReduceLogSumExp", cost=per_input())
 def reduce(x: Value, *_: Value | None, node: Node, keepdims: int = 1) -> TensorType:
     return TensorType(x.dtype, _reduced(x.shape, reduced_axes(node), keepdims))
 
 
-@rule("ArgMax", "ArgMin")
+@rule("ArgMax", "ArgMin", cost=per_input())
 def arg_extreme(x: Value, *, node: Node, facts: Facts, keepdims: int = 1) -> TensorType:
     [axis] = reduced_axes(node)
     facts.require(dims.less(0, x.shape[axis]), "axis {} of shape {} is empty", axis, x.shape)
     return TensorType(_INT64, _reduced(x.shape, [axis], keepdims))
 
 
-@rule("Softmax", "LogSoftmax", "Hardmax")
+@rule("Softmax", "LogSoftmax", "Hardmax", cost=per_output(4))
 def softmax(x: Value, *, node: Node, axis: int | None = None) -> TensorType:
     axis_of((1 if node.version < 13 else -1) if axis is None else axis, x.rank)
     return TensorType(x.dtype, x.shape)
 
 
-@rule("CumSum", "CumProd")
+@rule("CumSum", "CumProd", cost=per_input())
 def running(x: Value, along: Value, *, facts: Facts) -> TensorType:
     axis_of(facts.concrete(single(along)), x.rank)
     return TensorType(x.dtype, x.shape)
 
 
-@rule("TopK")
+@rule("TopK", cost=per_input())
 def top_k(
     x: Value, given: Value | None = None, *, facts: Facts, axis: int = -1, k: int = 0
 ) -> list[TensorType]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from bevel.dims import Undecided
 from bevel.graph import Array, Node, TensorType, UnknownContents, UnknownType
+from bevel.ops.traits import declare
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +26,8 @@ class Unhandled(Exception):
 
 
 UNINFERRED = (NoRule, Undecided, UnknownContents, UnknownType)
+# What a rule raises when a node is not of the form that its operator has.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ def registrar(table: dict[str, NodeFunction]) -> Callable[..., Callable[[F], F]]
     return decorator
 
 
-rule = registrar(RULES)
+def rule(*ops: str, **traits: Any) -> Callable[[F], F]:
+    """Registers a type rule. The keywords are the operators' `Traits`."""
+    declare(*ops, **traits)
+    return registrar(RULES)(*ops)
+
+
 meaning = registrar(MEANINGS)
 """Registers what an operator computes, as a function of arrays in NumPy."""

@@ -39,14 +39,14 @@ def size_of(x: Value, *, facts: Facts) -> Known:
     return Known(TensorType(_INT64, ()), pack([facts.resolve(x.size)], (), _INT64))
 
 
-@rule("Identity")
+@rule("Identity", moves=True, reshapes=True)
 def identity(x: Value) -> TensorType:
     if x.type.container:
         raise NoRule("Identity")
     return TensorType(x.dtype, x.shape, x.type.quantization)
 
 
-@rule("Reshape")
+@rule("Reshape", moves=True, reshapes=True)
 def reshape(x: Value, shape: Value, *, facts: Facts, allowzero: int = 0) -> TensorType:
     check_rank(shape, 1)
     asked = elements(shape)
@@ -122,13 +122,13 @@ def _scale(dim: Expr) -> int:
     return math.gcd(*(c for _, c in dim.args)) if dim.op == "sum" else 1
 
 
-@rule("Flatten")
+@rule("Flatten", moves=True, reshapes=True)
 def flatten(x: Value, *, axis: int = 1) -> TensorType:
     axis = axis if axis == x.rank else axis_of(axis, x.rank)
     return x.type.with_shape((product(x.shape[:axis]), product(x.shape[axis:])))
 
 
-@rule("Squeeze")
+@rule("Squeeze", moves=True, reshapes=True)
 def squeeze(
     x: Value, given: Value | None = None, *, facts: Facts, axes: Sequence[int] = ()
 ) -> TensorType:
@@ -141,7 +141,7 @@ def squeeze(
     return x.type.with_shape(dim for axis, dim in enumerate(x.shape) if axis not in dropped)
 
 
-@rule("Unsqueeze")
+@rule("Unsqueeze", moves=True, reshapes=True)
 def unsqueeze(x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> TensorType:
     axes = numbers(given or axes)
     rank, rest = x.rank + len(axes), iter(x.shape)
@@ -149,14 +149,14 @@ def unsqueeze(x: Value, given: Value | None = None, *, axes: Sequence[int] = ())
     return x.type.with_shape(1 if axis in added else next(rest) for axis in range(rank))
 
 
-@rule("Expand")
+@rule("Expand", moves=True)
 def expand(x: Value, shape: Value, *, facts: Facts) -> TensorType:
     sizes = elements(shape)
     check_sizes(facts, sizes, "the sizes")
     return x.type.with_shape(broadcast(facts, x.shape, tuple(sizes)))
 
 
-@rule("Tile")
+@rule("Tile", moves=True)
 def tile(x: Value, repeats: Value, *, facts: Facts) -> TensorType:
     counts = elements(repeats)
     check(len(counts) == x.rank, f"{len(counts)} repeats do not suit a tensor of rank {x.rank}")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel import dims
-from bevel.dims import Dim, Facts
+from bevel.dims import Dim, Facts, product
 from bevel.errors import quoted
 from bevel.graph import Array, Graph, Node, Shape, TensorType, Value, present
 from bevel.ops.checks import MOST_AXES, check, check_rank, check_shape, common_dtype, one_of
+from bevel.ops.cost import filter_cost, per_input
 from bevel.ops.registry import meaning, rule
 
 _LARGEST = (1 << 31) - 1
@@ -143,12 +144,17 @@ def _group(node: Node, w: Value) -> int:
     return group
 
 
-@rule("Conv")
+@rule("Conv", cost=filter_cost())
 def conv(x: Value, w: Value, bias: Value | None = None, *, node: Node) -> TensorType:
     return TensorType(common_dtype(x, w, bias), convolved_shape(node, x, w, bias))
 
 
-@rule("ConvTranspose")
+def _transposed_cost(node: Node) -> Dim:
+    x, w, *_ = present(node.operands)
+    return 2 * x.size * product(w.shape[1:])
+
+
+@rule("ConvTranspose", cost=_transposed_cost)
 def conv_transpose(
     x: Value, w: Value, bias: Value | None = None, *, node: Node, facts: Facts
 ) -> TensorType:
@@ -188,7 +194,11 @@ def _conv_transpose(
     return np.asarray(y[:, :, *kept] + offset, x.dtype)
 
 
-@rule("MaxPool", "AveragePool", "LpPool")
+def _pool_cost(node: Node) -> Dim:
+    return node.output.size * product(node.attributes["kernel_shape"])
+
+
+@rule("MaxPool", "AveragePool", "LpPool", cost=_pool_cost)
 def pool(
     x: Value, *, node: Node, facts: Facts, ceil_mode: int = 0, auto_pad: str = ""
 ) -> list[TensorType]:
@@ -225,7 +235,7 @@ def _max_pool(x: Array, *, node: Node, storage_order: int = 0) -> list[Array]:
     return [best, found]
 
 
-@rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+@rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool", cost=per_input())
 def global_pool(x: Value) -> TensorType:
     check_rank(x, 2, MOST_AXES)
     return x.type.with_shape((*x.shape[:2], *[1] * (x.rank - 2)))

@@ -10,7 +10,7 @@ from bevel.errors import BevelError
 from bevel.graph import Array, Node, TensorType, Value, present
 from bevel.limits import FOLDED_BYTES
 from bevel.ops.evaluate import evaluate, unknown_operator
-from bevel.ops.generators import is_random
+from bevel.ops.traits import is_random
 
 # A result may take this many bytes whatever it was made from, and otherwise twice its inputs'.
 _FREE_BYTES = 1 << 16

@@ -11,17 +11,17 @@ from bevel.dims import Dim, Expr, Facts, symbols_of
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, extract, present
 from bevel.ops import contents, infer_node
-from bevel.ops.fused import ELEMENTWISE
 from bevel.ops.inference import resolved_type
 from bevel.ops.long_tail import onnx_types
 from bevel.ops.registry import UNINFERRED, NoRule
+from bevel.ops.traits import having
 from bevel.ops.validate import validate
 from bevel.passes.control_types import CONTROL_TYPES
 
 # A loop's body is visited until its states settle, which nesting would make exponential.
 _MOST_VISITS = 64
 # The rule of a division also looks for zeros in a known divisor.
-_RECALLED = ELEMENTWISE.keys() - {"Div", "Mod"}
+_RECALLED = having("elementwise") - {"Div", "Mod"}
 
 
 def infer(graph: Graph, facts: Facts | None = None, *, strict: bool = True) -> set[Graph]:

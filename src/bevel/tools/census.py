@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bevel.graph import Graph, Node, Value, present, scopes, walk
-from bevel.ops.generators import is_random
+from bevel.ops.traits import is_random
 
 _READ_SHAPES = ("Shape", "Size", "SHAPE")
 

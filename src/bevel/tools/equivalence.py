@@ -12,7 +12,7 @@ import numpy as np
 from bevel.dims import Expr
 from bevel.errors import BevelError, quoted
 from bevel.graph import Model, walk
-from bevel.ops.generators import is_random
+from bevel.ops.traits import is_random
 from bevel.runtime.session import Session
 from bevel.tools.agreement import default_tolerance, relative_error
 from bevel.tools.feeds import make_feeds

@@ -29,7 +29,6 @@ class Emitter:
     parameters: frozenset[str]
     dtypes: Collection[DType] | None
     check: Check | None
-    varies: bool
 
 
 EMITTERS: dict[str, Emitter] = {}
@@ -42,19 +41,17 @@ def emitter(
     *ops: str,
     dtypes: Collection[DType] | None = None,
     check: Check | None = None,
-    varies: bool = False,
 ) -> Callable[[F], F]:
     """Registers an emitter.
 
     `dtypes` are those that the first input may have; None allows any that can be moved by its
     width. `check` gives the reason to decline any other node. An emitter with a parameter
     `epilogue` is given the `bevel.Elementwise` node after it, if any, and computes that too.
-    One that `varies` gives other results in each run, whatever its inputs.
     """
 
     def register(function: F) -> F:
         parameters = frozenset(inspect.signature(function).parameters)
-        EMITTERS.update(dict.fromkeys(ops, Emitter(function, parameters, dtypes, check, varies)))
+        EMITTERS.update(dict.fromkeys(ops, Emitter(function, parameters, dtypes, check)))
         return function
 
     return register

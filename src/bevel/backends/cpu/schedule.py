@@ -19,6 +19,7 @@ from bevel.jit.kernel import PointerTo, map_arguments
 from bevel.jit.target import Target
 from bevel.jit.values import F32, I64
 from bevel.ops.cost import flops
+from bevel.ops.traits import is_random
 
 
 @dataclass(eq=False)
@@ -206,7 +207,7 @@ class Schedule:
     def _is_steady(self, nodes: Sequence[Node]) -> bool:
         """Whether the nodes depend on shapes alone. A body may never run, so none of it is."""
         inputs = [v for node in nodes for v in present(node.inputs) if v.producer not in nodes]
-        plain = self._depth == 1 and not nodes[0].subgraphs and not EMITTERS[nodes[0].op].varies
+        plain = self._depth == 1 and not nodes[0].subgraphs and not is_random(nodes[0])
         return plain and all(self.tensor(value).storage.steady for value in inputs)
 
     @contextmanager

@@ -5,7 +5,7 @@ import numpy as np
 from bevel.dims import product
 from bevel.graph import Value, present
 from bevel.ops import movement, reductions
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from bevel.passes.fold import compute, is_computable
 from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite, scalar, source
 
@@ -72,7 +72,7 @@ def multiply_small_power(match: Match) -> Value | None:
     return square if exponent == 2 else match.add("Mul", square, x)
 
 
-@rewrite(Op(ELEMENTWISE))
+@rewrite(Op(having("elementwise")))
 def compute_before_expanding(match: Match) -> Value | None:
     """Masks are often spread over all queries first, and only then inverted, cast and scaled."""
     node, shape = match.node, match.node.output.shape

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from bevel.graph import Graph, Node, Value, present
+from bevel.ops.traits import is_random
 from bevel.passes.rewrite.patch import needs_own_node
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _MOST_COMPARED_ELEMENTS = 64
 
 
 def merge_duplicates(graph: Graph) -> None:
     first: dict[Hashable, Node] = {}
     for node in graph:
-        if node.domain or node.subgraphs or node.op.startswith(_RANDOM):
+        if node.domain or node.subgraphs or is_random(node):
             continue
         twin = first.setdefault(signature(node), node)
         pairs = list(zip(present(node.outputs), present(twin.outputs), strict=True))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bevel.graph import DType, Graph, Node, Value, merged_origins, present
-from bevel.ops.fused import ELEMENTWISE, Formula, Step
+from bevel.ops.fused import Formula, Step
+from bevel.ops.traits import traits_of
 from bevel.passes.rewrite import Patch, scalar
 
 # An operand costs a kernel a pointer and a stream from memory; a step costs compile time.
@@ -35,7 +36,7 @@ def _per_shape_nodes(graph: Graph) -> set[Node]:
 
 def _is_step(node: Node) -> bool:
     return (
-        node.op in ELEMENTWISE
+        traits_of(node.op).elementwise
         and node.output.known is None
         and all(value.type.is_complete for value in (*present(node.inputs), node.output))
     )
@@ -129,7 +130,8 @@ def _formula(chain: list[Node], operands: list[Value]) -> Formula:
             args += [place(given) if given else number(end, dtype) for given, end in limits]
         else:
             args = [place(value) for value in present(node.inputs)]
-        attributes = ((k, node.attributes.get(k, v)) for k, v in ELEMENTWISE[node.op].items())
+        carried = traits_of(node.op).carries.items()
+        attributes = ((name, node.attributes.get(name, default)) for name, default in carried)
         places[node.output] = emit(Step(node.op, tuple(args), dtype, tuple(attributes)))
     return Formula(tuple(steps))
 

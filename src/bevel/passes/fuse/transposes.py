@@ -10,7 +10,7 @@ import numpy as np
 
 from bevel.graph import Value, present
 from bevel.ops import movement, reductions
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from bevel.passes.fuse.cleanup import REDUCTIONS
 from bevel.passes.rewrite import Match, Op, Pattern, rewrite, source
 
@@ -49,7 +49,7 @@ def _untransposed(match: Match, x: Value, order: tuple[int, ...]) -> Value | Non
     return None
 
 
-@rewrite(Op([*ELEMENTWISE, "Concat"]))
+@rewrite(Op([*having("elementwise"), "Concat"]))
 def past_elementwise(match: Match) -> Value | None:
     node = match.node
     orders = (_order(x) for x in present(node.inputs) if x.rank == node.output.rank)

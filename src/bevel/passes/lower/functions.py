@@ -9,7 +9,7 @@ from bevel.errors import BevelError
 from bevel.graph import Node, Value, copy_nodes, present
 from bevel.limits import NESTING_DEPTH, Limit
 from bevel.ops import protos
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from bevel.passes.lower.registry import LOWERINGS
 from bevel.passes.rewrite import Patch, Replacement
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 FUNCTION_NODES = Limit("BEVEL_MAX_FUNCTION_NODES", 1_000_000)
 
 # These have bodies, but also kernels; or their bodies are of no use to a backend.
-KEPT_WHOLE = frozenset({*ELEMENTWISE, "Range", "DynamicQuantizeLinear", "Bernoulli", "SequenceMap"})
+KEPT_WHOLE = frozenset(
+    {*having("elementwise"), "Range", "DynamicQuantizeLinear", "Bernoulli", "SequenceMap"}
+)
 
 
 def inline_function(patch: Patch) -> Replacement:

@@ -7,16 +7,11 @@ in here, so a run of nodes stays in float32. The model's own Casts still round.
 import numpy as np
 
 from bevel.graph import DType, Node, Value, present
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import traits_of
 from bevel.passes.lower.registry import LOWERINGS
-from bevel.passes.rewrite import RESHAPES, Patch, Replacement
+from bevel.passes.rewrite import Patch, Replacement
 
 _MARK = "narrows"
-_COMPUTING = """
-    MatMul Conv ConvTranspose MaxPool AveragePool ArgMax ArgMin TopK CumSum CumProd Range LSTM GRU
-    ScatterElements ScatterND Attention RotaryEmbedding Selu Celu Mish Swish Softsign
-"""
-_MOVING = "Transpose Slice Split Expand Concat Pad Gather GatherElements GatherND"
 _READS_ONLY_TYPES = {"Cast", "CastLike", "EyeLike"}
 
 
@@ -29,7 +24,7 @@ def in_float32(patch: Patch) -> Replacement:
         if node.output.type.dtype == halves[0].dtype:
             return halves[0]
         return _before_narrowing(halves[0]) if node.output.type.dtype == np.float32 else None
-    if not (_computes(node) or (_moves(node) and _all_have_wide_forms(halves))):
+    if not (_computes(node) or (traits_of(node.op).moves and _all_have_wide_forms(halves))):
         return None
     wide = patch.copy(node, *(_widened(patch, x) if x in halves else x for x in node.inputs))
     return [
@@ -43,12 +38,8 @@ def _is_half(dtype: DType | None) -> bool:
 
 
 def _computes(node: Node) -> bool:
-    listed = node.op in ELEMENTWISE or node.op in LOWERINGS or node.op in _COMPUTING.split()
+    listed = traits_of(node.op).cost is not None or node.op in LOWERINGS
     return listed and node.op not in _READS_ONLY_TYPES
-
-
-def _moves(node: Node) -> bool:
-    return node.op in RESHAPES or node.op in _MOVING.split()
 
 
 def _all_have_wide_forms(values: list[Value]) -> bool:

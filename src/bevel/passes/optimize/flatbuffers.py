@@ -4,12 +4,11 @@ from collections.abc import Hashable
 
 from bevel.formats.tflite.tensors import stored
 from bevel.graph import Graph, Model, Node, Value, present
+from bevel.ops.traits import is_random
 from bevel.passes.fuse.duplicates import signature
 from bevel.passes.infer import infer
 from bevel.passes.optimize.weights import merge_constants
 from bevel.passes.tflite import lower
-
-_VARYING = ("RANDOM", "MULTINOMIAL", "STABLEHLO")
 
 
 def optimize_flatbuffer(model: Model, *, is_frozen: bool) -> None:
@@ -40,9 +39,9 @@ def _merge_operators(graph: Graph) -> None:
 
 def _is_pure(node: Node) -> bool:
     """Whether an operator does nothing but compute its outputs from its inputs."""
-    if node.domain not in ("tflite", "circle") or node.op_type.startswith(_VARYING):
+    if node.domain not in ("tflite", "circle") or node.op_type.startswith("STABLEHLO"):
         return False
-    if not node.outputs or node.subgraphs or node.meta.get("intermediates"):
+    if is_random(node) or not node.outputs or node.subgraphs or node.meta.get("intermediates"):
         return False
     return all(map(_is_plain, present((*node.inputs, *node.outputs))))
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, Value, present
-from bevel.ops.generators import is_random
 from bevel.ops.protos import dtype_from_code, schema
+from bevel.ops.traits import is_random
 from bevel.ops.validate import validate
 from bevel.passes.fold import byte_size
 from bevel.passes.fuse import activations, cleanup, normalization, weights

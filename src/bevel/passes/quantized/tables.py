@@ -7,11 +7,11 @@ import numpy as np
 from bevel.errors import BevelError
 from bevel.graph import Array, Graph, Node, Value, present
 from bevel.ops.evaluate import evaluate
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from bevel.passes.rewrite import Patch, scalar
 
 _BYTES = (np.int8, np.uint8)
-_POINTWISE = {*ELEMENTWISE, "QuantizeLinear", "DequantizeLinear"}
+_POINTWISE = {*having("elementwise"), "QuantizeLinear", "DequantizeLinear"}
 
 
 class _Function(NamedTuple):

@@ -13,8 +13,9 @@ from bevel.graph import Node, Origin, TensorType, Value, merged_origins, present
 from bevel.graph.graph import DEFAULT_OPSET
 from bevel.ops import movement, protos
 from bevel.ops.registry import Known
+from bevel.ops.traits import having
 
-RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})
+RESHAPES = having("reshapes")
 
 Replacement: TypeAlias = Value | Sequence[Value | None] | None
 """What stands for a node's outputs. None leaves the node alone."""

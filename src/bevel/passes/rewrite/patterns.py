@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from bevel.graph import Value
+from bevel.ops.traits import traits_of
 
 Bindings: TypeAlias = "dict[Pattern, Value]"
-
-_COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Xor", "Equal"})
 
 
 def scalar(value: Value | None) -> float | None:
@@ -91,7 +90,7 @@ class Op(Pattern):
         if node is None or node.op not in self.roots or value is not node.output:
             return
         operands = [node.input(index) for index in range(len(self.inputs))]
-        commutes = node.op in _COMMUTATIVE and len(operands) == 2
+        commutes = traits_of(node.op).commutative and len(operands) == 2
         if commutes and len(node.inputs) != 2:
             return
         yield from _bind_all(self.inputs, operands, found)

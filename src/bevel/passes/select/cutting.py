@@ -4,12 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from bevel.graph import Graph, Node, TensorType, Value, copy_nodes, copy_value, present, walk
 from bevel.graph.copying import empty_like
-
-_VARYING = frozenset({
-    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM",
-    "READ_VARIABLE",
-})  # fmt: skip
+from bevel.ops.traits import is_random
 
 
 def cut(
@@ -61,15 +56,9 @@ def constant_values(graph: Graph, captured: Iterable[Value] = ()) -> set[Value]:
         for body in bodies:
             pairs = zip(node.captures, body.captures, strict=True)
             fixed |= constant_values(body, [inner for outer, inner in pairs if outer in fixed])
-        if all(value is None or value in fixed for value in node.inputs):
-            inside = (inner for body in bodies for inner in walk(body))
-            if not any(map(_varies, (node, *inside))):
-                fixed.update(present(node.outputs))
+        if all(value is None or value in fixed for value in node.inputs) and not is_random(node):
+            fixed.update(present(node.outputs))
     return fixed
-
-
-def _varies(node: Node) -> bool:
-    return node.op_type in _VARYING or (node.op == "Dropout" and node.input(2) is not None)
 
 
 class _Needs:

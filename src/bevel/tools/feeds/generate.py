@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from bevel.errors import BevelError, quoted
-from bevel.graph import Array, Graph, Model, Node, Value
+from bevel.graph import Array, Graph, Model, Node, Value, present
 from bevel.limits import ARENA_BYTES
+from bevel.ops.traits import traits_of
 from bevel.tools.feeds.sizes import choose_shapes
 
-_KEEP_ELEMENTS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze",
-                  "Transpose", "Unsqueeze"}  # fmt: skip
 _MASK = re.compile(r"mask", re.IGNORECASE)
 _LENGTH = re.compile(r"len(s|gths?)?($|[^a-z])", re.IGNORECASE)
 _FACTOR = re.compile(r"scale|speed|temperature", re.IGNORECASE)
@@ -152,8 +151,8 @@ def _final_uses(value: Value) -> Iterator[tuple[Node, int]]:
         for node, port in pending.pop().uses:
             if port >= len(node.operands):
                 onward = [body.captures[port - len(node.operands)] for body in node.subgraphs]
-            elif port == 0 and node.op in _KEEP_ELEMENTS:
-                onward = [node.output]
+            elif port == 0 and (node.op == "Cast" or traits_of(node.op).moves):
+                onward = list(present(node.outputs))
             else:
                 yield node, port
                 continue

@@ -14,7 +14,8 @@ from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.values import F32, Vec
-from bevel.ops.fused import ELEMENTWISE, Formula, Step
+from bevel.ops.fused import Formula, Step
+from bevel.ops.traits import having
 
 _NUMBER = Step("Number", (), F32)
 
@@ -41,7 +42,7 @@ class Recipe(NamedTuple):
         return 2 + sum(FUNCTIONS[s.op].cycles for s in self.formula.steps if s.op in FUNCTIONS)
 
 
-@emitter(*ELEMENTWISE, check=declines_step)
+@emitter(*having("elementwise"), check=declines_step)
 def _unfused(s: Schedule, *_: Tensor | None, node: Node) -> Tensor:
     raise AssertionError(f"fusion has left {node} outside a chain")
 

@@ -47,7 +47,6 @@ def _range(k: Command, out: Pointer, count: Vec, start: Pointer, delta: Pointer)
 @emitter(
     *(f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")),
     check=lambda node: None if node.output.dtype in FLOATS else "its kernel gives only full floats",
-    varies=True,
 )
 def random(s: Schedule, *_: Tensor, node: Node, seed: float | None = None) -> Tensor:
     out, given = s.allocate(node.output.dtype, node.output.shape), node.attributes.get

@@ -11,7 +11,7 @@ from bevel.backends.opencl.source import GROUP, Argument
 from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, ceil_div
 from bevel.graph import Node
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 
 _EACH_ELEMENT = """
 if (get_global_id(0) >= count) return;
@@ -43,7 +43,7 @@ def simplified(tensors: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-@emitter(*ELEMENTWISE, checks=(unknown_function,))
+@emitter(*having("elementwise"), checks=(unknown_function,))
 def _unfused(s: Schedule, node: Node, *_: Tensor | None) -> Tensor:
     raise AssertionError(f"fusion has left {node} outside a chain")
 
