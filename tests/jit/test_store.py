@@ -51,3 +51,11 @@ def test_what_a_killed_writer_left_is_removed_once_it_is_old(objects):
     make_older(drafts[0], 7200)
     store.trim()
     assert list(objects.iterdir()) == drafts[1:]
+
+
+def test_small_entries_never_overrun_the_limit(objects, monkeypatch):
+    monkeypatch.setenv("BEVEL_MAX_CACHE_BYTES", "20000")
+    for number in range(100):
+        store.write("objects", f"{number:032x}", bytes(900))
+        assert sum(p.stat().st_size for p in objects.parent.rglob("*") if p.is_file()) <= 20000
+    assert len(store.entries()) > 15

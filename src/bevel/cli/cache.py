@@ -45,12 +45,9 @@ def command(
         if left := store.entries():
             raise BevelError(f"cannot remove {quoted(left[0][0])}")
     if action is Action.WARM:
-        from bevel.runtime.session import Session
+        from bevel.runtime.cache.warming import warm
 
-        for model in models or ():
-            Session(model, threads=threads, backends=parse_backends(backends), precision=precision)
-        if not store.entries():
-            raise BevelError(f"cannot write to {quoted(store.root())}; set BEVEL_CACHE_DIR")
+        warm(models or (), threads=threads, backends=parse_backends(backends), precision=precision)
     _show(as_json)
 
 

@@ -7,21 +7,32 @@ import os
 import re
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import BinaryIO
 
-from bevel.errors import BevelError
-from bevel.files import atomic_write
+from bevel.errors import quoted
+from bevel.files import disposable_write
 from bevel.limits import Limit
 from bevel.system.process import user_id
+from bevel.system.storage import open_locked
 
 CACHE_BYTES = Limit("BEVEL_MAX_CACHE_BYTES", 4 << 30)
 SECTIONS = ("objects", "plans", "programs")
+# Holds a number that is no less than the cache's size, since listing takes longer than a write.
+TALLY = ".bevel-tally"
+_TALLY_BYTES = 20
 _CHECKSUM_BYTES = 16
 # Every name that Bevel gives has a digest in it. No other file is counted or removed.
 _OWN_NAME = re.compile(r"[0-9a-f]{16}")
 _ABANDONED_SECONDS = 3600
+
+# The entries that this process has read or written.
+used: set[Path] = set()
+_troubles: dict[Path, str] = {}
+_warned: set[Path] = set()
 
 
 def root() -> Path:
@@ -31,16 +42,61 @@ def root() -> Path:
 
 
 def folder(section: str) -> Path | None:
-    """A section's folder, or None unless it is this user's alone: what it holds gets executed."""
+    """A section's folder, or None if another user could write to it: its entries get executed."""
     path = root() / section
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
         status = path.stat()
-    except OSError:
+    except OSError as error:
+        _note(error)
         return None
-    trusted = status.st_uid in (user_id(), 0)
-    return path if trusted and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+    if status.st_uid in (user_id(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return path
+    _troubles[root()] = f"another user can write to its folder {quoted(section)}"
+    return None
+
+
+def trouble() -> str | None:
+    """What has kept this process from storing an entry, if anything has."""
+    reason = _troubles.get(root())
+    return reason and f"cannot use the cache in {quoted(root())} ({reason}); set BEVEL_CACHE_DIR"
+
+
+def warn_of_trouble() -> None:
+    """Once for a folder. The caller must hold no lock that a fork waits for, as logging has one."""
+    if (message := trouble()) and root() not in _warned:
+        import logging
+
+        _warned.add(root())
+        logging.getLogger("bevel").warning("%s, or every start will compile again", message)
+
+
+def open_entry(path: Path) -> BinaryIO:
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except PermissionError:
+        file = open(personal_copy(path, user_id()), "rb")  # noqa: SIM115
+    used.add(path)
+    return file
+
+
+def personal_copy(path: Path, user: int) -> Path:
+    """An entry for one user. As its owner could change it, nobody else reads it."""
+    return path.with_name(f"{path.name}.{user}")
+
+
+@contextmanager
+def new_entry(path: Path, size: int) -> Iterator[BinaryIO]:
+    """Yields a file for `size` bytes, and makes room for them. A failure is raised, and noted."""
+    try:
+        with disposable_write(path) as file:
+            yield file
+        used.add(path)
+        _count(size)
+    except OSError as error:
+        _note(error)
+        raise
 
 
 def read(section: str, name: str) -> bytes | None:
@@ -48,7 +104,8 @@ def read(section: str, name: str) -> bytes | None:
     if place is None:
         return None
     try:
-        content = (place / name).read_bytes()
+        with open_entry(place / name) as file:
+            content = file.read()
     except OSError:
         return None
     data = content[_CHECKSUM_BYTES:]
@@ -56,15 +113,10 @@ def read(section: str, name: str) -> bytes | None:
 
 
 def write(section: str, name: str, data: bytes) -> None:
-    place = folder(section)
-    if place is None:
-        return
-    checksum = _checksum(name, data)
-    with suppress(BevelError), atomic_write(place / name) as file:
-        file.write(checksum + data)
-    # Listing the cache takes longer than a small write, so one write in 256 does it.
-    if checksum[0] == 0:
-        trim()
+    if (place := folder(section)) is not None:
+        content = _checksum(name, data) + data
+        with suppress(OSError), new_entry(place / name, len(content)) as file:
+            file.write(content)
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
@@ -78,9 +130,12 @@ def entries() -> list[tuple[Path, os.stat_result]]:
     return found
 
 
-def trim(limit: int | None = None) -> None:
-    """Removes the entries used longest ago until the rest fit, and what killed writers left."""
-    room = CACHE_BYTES.value if limit is None else limit
+def trim(limit: int | None = None) -> int:
+    """Removes the entries used longest ago until the rest fit, and gives the size of those.
+
+    What killed writers left goes too.
+    """
+    room, kept = CACHE_BYTES.value if limit is None else limit, 0
     for path, status in sorted(entries(), key=lambda e: -max(e[1].st_atime, e[1].st_mtime)):
         room -= max(status.st_size, 1)
         if room < 0 or (
@@ -88,6 +143,28 @@ def trim(limit: int | None = None) -> None:
         ):
             with suppress(OSError):
                 path.unlink()
+        else:
+            kept += status.st_size
+    if not kept:
+        with suppress(OSError):
+            (root() / TALLY).unlink()
+    return kept
+
+
+def _count(size: int) -> None:
+    limit = CACHE_BYTES.value - _TALLY_BYTES
+    with open(open_locked(root() / TALLY), "r+b", buffering=0) as tally:
+        text = tally.read(_TALLY_BYTES)
+        total = int(text) + size if text.isdigit() else trim(limit)
+        if total > limit:
+            # The slack spares the next small writes a listing.
+            total = trim(limit - limit // 16)
+        tally.seek(0)
+        tally.write(b"%0*d" % (_TALLY_BYTES, total))
+
+
+def _note(error: OSError) -> None:
+    _troubles[root()] = error.strerror or str(error)
 
 
 def _checksum(name: str, data: bytes) -> bytes:

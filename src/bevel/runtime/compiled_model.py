@@ -13,13 +13,14 @@ from bevel.program.entry import Entry
 from bevel.program.feeds import check_names, port_of
 from bevel.program.forecast import forecast
 from bevel.program.signature import open_spec
+from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import Frozen
 
 _MOST_ENTRIES = 8
 
 
 class CompiledModel:
-    """`keep` puts the model in the cache, if it has a place there."""
+    """`contents` says what its files held, and `keep` puts it in the cache, where either can."""
 
     def __init__(self, model: Model, context: Context) -> None:
         graph = context.compiler.take(model)
@@ -29,6 +30,7 @@ class CompiledModel:
         self.inputs = tuple(map(port_of, graph.inputs))
         self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
         self.main: Entry = context.compiler.entry(graph, self.inputs)
+        self.contents: Contents | None = None
         self.keep: Callable[[CompiledModel], None] | None = None
         self._kept_count = -1
         self._names = dict.fromkeys(port.name for port in self.inputs)
@@ -63,7 +65,7 @@ class CompiledModel:
                 self.keep(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_entries": {}, "keep": None}
+        return vars(self) | {"_entries": {}, "contents": None, "keep": None}
 
 
 def _checked_outputs(outputs: Any) -> tuple[str, ...]:

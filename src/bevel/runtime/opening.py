@@ -13,8 +13,10 @@ from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, Model, scopes, walk
+from bevel.jit import store
 from bevel.program.context import Context
 from bevel.program.progress import progress
+from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import Frozen
 from bevel.runtime.cache.storing import STORABLE_BACKENDS, Shelf
 from bevel.runtime.compiled_model import CompiledModel
@@ -59,9 +61,12 @@ def open_model(
     source: Source, backends: Sequence[str | Backend], pins: Mapping[Any, str], options: Options
 ) -> CompiledModel:
     open_compiler = partial(_compiler, backends, pins, options)
-    shelf = None if pins else _shelf(source, backends, options)
+    contents = _contents(source)
+    is_storable = not pins and all(isinstance(b, str) and b in STORABLE_BACKENDS for b in backends)
+    shelf = Shelf(contents, (backends, options)) if contents and is_storable else None
     if shelf is not None and (compiled := shelf.load()) is not None:
         compiled.context.open_compiler, compiled.keep = open_compiler, shelf.save
+        compiled.contents = contents
         compiled.context.log_warnings()
         return compiled
     context = Context(open_compiler)
@@ -70,9 +75,14 @@ def open_model(
     with context.compiling():
         compiled = CompiledModel(model, context)
         compiled.compile_ahead()
-        if shelf is not None and shelf.accepts(model.meta.get("external_files", ())):
-            compiled.keep = shelf.save
-            compiled.keep_new_variants()
+        with suppress(OSError):
+            if contents is not None and contents.is_what_was_read():
+                contents.add_external(model.meta.get("external_files", ()))
+                compiled.contents = contents
+                if shelf is not None and contents.has_settled_weights():
+                    compiled.keep = shelf.save
+        compiled.keep_new_variants()
+    store.warn_of_trouble()
     size = _weight_bytes(model.graph)
     del model
     _collect_garbage(size)
@@ -94,14 +104,11 @@ def _collect_garbage(weight_bytes: int) -> None:
         gc.collect()
 
 
-def _shelf(source: Source, backends: Sequence[str | Backend], options: Options) -> Shelf | None:
-    if not all(isinstance(backend, str) and backend in STORABLE_BACKENDS for backend in backends):
-        return None
-    if isinstance(source, bytes):
-        return Shelf(source, (backends, options))
+def _contents(source: Source) -> Contents | None:
+    """Only of a file with a name. Bytes, or a file without one, may be a secret, decrypted."""
     if isinstance(source, str | os.PathLike) and (path := formats.locate(source)).is_file():
         with suppress(OSError):
-            return Shelf(path, (backends, options))
+            return Contents(path) if path.stat().st_nlink else None
     return None
 
 

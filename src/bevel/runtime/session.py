@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bevel.backends import Backend
-from bevel.errors import BevelError
+from bevel.errors import BevelError, quoted
 from bevel.graph import Model
 from bevel.program.arrays import detached
 from bevel.program.feeds import Port, require_names
@@ -48,7 +48,7 @@ class Session:
         self.threads = options.threads
         self.precision = precision
         self.backends = self._model.backends
-        self._source = _address(model) or self._model.frozen
+        self._address = _address(model)
         self._recipe = {
             "threads": threads,
             "backends": backends,
@@ -107,8 +107,10 @@ class Session:
         return make_profile(entry, entry.arguments(feeds), runs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A session pickles as its options and its file's path, or its graph if it has no file."""
-        return _restore, (self._source, self._recipe)
+        """A session pickles as its options, with its file's path and digests or else its graph."""
+        if (contents := self._model.contents) is None:
+            return _restore, (self._model.frozen, self._recipe)
+        return _restore, (self._address, self._recipe, contents.digests)
 
     def _run(
         self, executor: Executor, feeds: Mapping[str, Any], outputs: Sequence[str] | None
@@ -132,8 +134,18 @@ class Session:
         return entry.named(detached(results, arrays))
 
 
-def _restore(source: str | Frozen, options: dict[str, Any]) -> Session:
-    return Session(source if isinstance(source, str) else Model(source.graph), **options)
+def _restore(
+    source: str | Frozen, options: dict[str, Any], digests: tuple[str, ...] | None = None
+) -> Session:
+    """The first release stored no digests."""
+    session = Session(source if isinstance(source, str) else Model(source.graph), **options)
+    contents = session._model.contents
+    if digests is not None and (contents is None or contents.digests != digests):
+        raise BevelError(
+            f"cannot restore the session: {quoted(source)} or its external data has changed "
+            "since the session opened it"
+        )
+    return session
 
 
 def _address(source: Source) -> str | None:

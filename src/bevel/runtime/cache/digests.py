@@ -4,11 +4,12 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
 from bevel.jit import store
+from bevel.system.storage import watch_for_writes
 
 _SECOND = 1_000_000_000
 _WORTH_REMEMBERING_BYTES = 1 << 20
@@ -25,16 +26,20 @@ def status_of(file: int | Path) -> tuple[int, ...]:
 
 def file_digest(path: Path) -> str:
     with open(path, "rb") as file:
-        return remembered(file, lambda: hashlib.file_digest(file, "sha256").hexdigest())
+        compute = partial(hashlib.file_digest, file, "sha256")
+        return remembered(file, lambda: compute().hexdigest(), may_be_mapped=True)
 
 
-def remembered(file: BinaryIO, compute: Callable[[], str]) -> str:
+def remembered(file: BinaryIO, compute: Callable[[], str], *, may_be_mapped: bool = False) -> str:
     """An open file's digest, computed only if none is known for its present status."""
     status, now = status_of(file.fileno()), time.time_ns()
+    if not _is_worth_remembering(status):
+        return compute()
     if (known := store.read("plans", _note_name(status))) is not None:
         return known.decode()
+    is_watched = was_settled(status, now) and (not may_be_mapped or watch_for_writes(file.fileno()))
     found = compute()
-    if was_settled(status, now) and status_of(file.fileno()) == status:
+    if is_watched and status_of(file.fileno()) == status:
         remember(status, found)
     return found
 
@@ -46,8 +51,7 @@ def was_settled(status: tuple[int, ...], moment: int) -> bool:
 
 
 def remember(status: tuple[int, ...], found: str) -> None:
-    """Not on a file system that keeps whole seconds: images often give every file one date."""
-    if status[2] >= _WORTH_REMEMBERING_BYTES and status[-1] % _SECOND:
+    if _is_worth_remembering(status):
         store.write("plans", _note_name(status), found.encode())
 
 
@@ -63,5 +67,11 @@ def source_digest() -> str:
     return total.hexdigest()
 
 
+def _is_worth_remembering(status: tuple[int, ...]) -> bool:
+    """Not on a file system that keeps whole seconds: images often give every file one date."""
+    return status[2] >= _WORTH_REMEMBERING_BYTES and status[-1] % _SECOND != 0
+
+
 def _note_name(status: tuple[int, ...]) -> str:
-    return f"{digest(status)[:32]}.digest"
+    # Earlier versions took their notes without syncing.
+    return f"{digest(status, 'synced')[:32]}.digest"

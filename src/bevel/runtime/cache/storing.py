@@ -6,7 +6,6 @@ arrays. The arrays are mapped: processes share them, and those never used are ne
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import os
@@ -24,10 +23,10 @@ import llvmlite
 import numpy as np
 
 from bevel.errors import BevelError
-from bevel.files import atomic_write
 from bevel.jit import store
 from bevel.jit.target import runnable_targets
-from bevel.runtime.cache import digests
+from bevel.runtime.cache import digests, sharing
+from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import GraphPickler
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.system.memory import map_file, mapped_bytes
@@ -47,18 +46,11 @@ _LARGE_ENTRY_BYTES = 1 << 20
 class Shelf:
     """The place in the cache for one model's content, compiled with one set of options."""
 
-    def __init__(self, source: Path | bytes, options: object) -> None:
-        self._opened = time.time_ns()
+    def __init__(self, contents: Contents, options: object) -> None:
+        self._contents = contents
         self._saves = 0
-        self._external: list[tuple[str, str]] = []
-        self._path = source if isinstance(source, Path) else None
-        if isinstance(source, Path):
-            self._status = digests.status_of(source)
-            self._folders = [str(source.absolute().parent), str(source.resolve().parent)]
-            self._content = digests.file_digest(source)
-        else:
-            self._folders, self._content = [], hashlib.sha256(source).hexdigest()
-        key = digests.digest(self._content, options, _surroundings())
+        self._folders = [str(contents.path.parent), str(contents.path.resolve().parent)]
+        key = digests.digest(contents.digest, options, _surroundings())
         self._name = f"{key[:32]}.model"
 
     def load(self) -> CompiledModel | None:
@@ -67,17 +59,6 @@ class Shelf:
             return None if folder is None else self._read(folder / self._name)
         except (OSError, ValueError):
             return None
-
-    def accepts(self, external_files: Iterable[Path]) -> bool:
-        """Whether the files that have just been read are surely those that the name stands for."""
-        try:
-            for path in external_files:
-                self._external.append((str(path), digests.file_digest(path)))
-                if not digests.was_settled(digests.status_of(path), self._opened):
-                    return False
-            return self._path is None or self._is_unchanged(self._path)
-        except OSError:
-            return False
 
     def save(self, model: CompiledModel) -> None:
         """A model is stored again as it gains variants, but only a few times."""
@@ -88,17 +69,12 @@ class Shelf:
         with suppress(BevelError, MemoryError, OSError, RecursionError):
             pieces = list(self._pieces(model))
             size = sum(piece.nbytes for piece in pieces)
-            if size <= store.CACHE_BYTES.value // 2 and _are_unchanged(self._external):
-                _write(folder / self._name, pieces)
-            if size >= _LARGE_ENTRY_BYTES or self._name.startswith("0"):
-                store.trim()
-
-    def _is_unchanged(self, path: Path) -> bool:
-        if digests.status_of(path) != self._status:
-            return False
-        return digests.was_settled(self._status, self._opened) or (
-            digests.file_digest(path) == self._content
-        )
+            if size <= store.CACHE_BYTES.value // 2 and _are_unchanged(self._contents.external):
+                path = folder / self._name
+                was_shared = sharing.is_shared(path)
+                _write(path, pieces)
+                if was_shared:
+                    sharing.share([path], sharing.readers_of(self._contents.files))
 
     def _pieces(self, model: CompiledModel) -> Iterator[memoryview]:
         buffers: list[memoryview] = []
@@ -117,7 +93,7 @@ class Shelf:
             if place not in distinct:
                 distinct[place], end = (end, buffer), _aligned(end + buffer.nbytes)
             spans.append((distinct[place][0], buffer.nbytes))
-        table = json.dumps([self._folders, self._external, spans]).encode()
+        table = json.dumps([self._folders, self._contents.external, spans]).encode()
         table = table.ljust(_aligned(_LENGTH_BYTES + len(table)) - _LENGTH_BYTES)
         yield memoryview(len(table).to_bytes(_LENGTH_BYTES, "little") + table)
         # Linux maps a file in pieces as large as the writes that made it. Packed weights gain by
@@ -129,7 +105,7 @@ class Shelf:
             yield memoryview(bytes(-buffer.nbytes % _ALIGNMENT))
 
     def _read(self, path: Path) -> CompiledModel | None:
-        with open(path, "rb") as file:
+        with store.open_entry(path) as file:
             expected = file.read(_CHECKSUM_BYTES).decode()
             pieces = iter(partial(file.read, _PIECE_BYTES), b"")
             if digests.remembered(file, lambda: _checksum(path, pieces)) != expected:
@@ -140,7 +116,7 @@ class Shelf:
         folders, external, spans = json.loads(bytes(whole[start:end]))
         if external and (folders != self._folders or not _are_unchanged(external)):
             return None
-        self._external = external
+        self._contents.external = external
         pickled, *buffers = (whole[end + offset : end + offset + size] for offset, size in spans)
         model: CompiledModel = pickle.loads(pickled, buffers=buffers)
         return model
@@ -171,7 +147,7 @@ def _mapped(file: BinaryIO) -> memoryview:
 
 def _write(path: Path, pieces: Sequence[memoryview]) -> None:
     checksum = _checksum(path, pieces)
-    with atomic_write(path) as file:
+    with store.new_entry(path, _CHECKSUM_BYTES + sum(p.nbytes for p in pieces)) as file:
         file.writelines([checksum.encode(), *pieces])
         file.flush()
         # Dated back, so that even a write within this tick of the clock changes the status.
@@ -186,8 +162,20 @@ def _surroundings() -> tuple[Any, ...]:
     """All else that a compiled model depends on."""
     settings = {k: v for k, v in os.environ.items() if k.startswith("BEVEL_") and "CACHE" not in k}
     targets = [(t.name, t.triple, t.cpu, sorted(t.features)) for t in runnable_targets().values()]
-    versions = sys.version, np.__version__, llvmlite.__version__
+    versions = sys.version, np.__version__, llvmlite.__version__, _onnx_version()
     return digests.source_digest(), versions, targets, sorted(settings.items())
+
+
+def _onnx_version() -> str | None:
+    """From the name of its metadata, if it is not loaded: a warm start has no time to import it."""
+    if version := getattr(sys.modules.get("onnx"), "__version__", None):
+        return str(version)
+    for folder in sys.path:
+        with suppress(OSError):
+            for name in os.listdir(folder or "."):
+                if name.startswith(("onnx-", "onnx_weekly-")) and name.endswith("-info"):
+                    return name.rpartition(".")[0].split("-")[1]
+    return None
 
 
 def _aligned(size: int) -> int:
