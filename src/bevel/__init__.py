@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from bevel.errors import BevelError
 from bevel.graph import Graph, Model, Node, Quantization, TensorType, Value
+from bevel.linking import link
 
 __version__ = "0.1.0"
 
@@ -41,8 +42,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-Graph.define = lambda node: import_module("bevel.passes.ranks").define_with_bodies(node)
-Graph.infer_types = lambda graph, strict: import_module("bevel.passes.ranks").infer_with_ranks(
-    graph, strict
-)
-Model.write = lambda model, path: import_module("bevel.formats").save(model, path)
+link()

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any
 
 from bevel.dims import Facts
 from bevel.errors import BevelError, near_matches, quoted
@@ -15,6 +15,7 @@ from bevel.graph.inferred import inferred_types
 from bevel.graph.integrity import check_links
 from bevel.graph.node import Node, Value, plain_attributes, present
 from bevel.graph.order import node_ids, topological
+from bevel.graph.services import services
 from bevel.graph.types import Quantization, TensorType, as_array, declared_type
 
 DEFAULT_OPSET = 23
@@ -30,10 +31,6 @@ class Graph:
     an edit are brought up to date by `infer`. A loaded graph is typed once, by its first edit,
     unless it is so large that this must wait for `infer`.
     """
-
-    # Operators are a later layer. `bevel/__init__.py` connects these to their rules.
-    define: ClassVar[Callable[[Node], None]]
-    infer_types: ClassVar[Callable[[Graph, bool], None]]
 
     def __init__(self, name: str = "", opsets: Mapping[str, int] | None = None) -> None:
         self.name = name
@@ -184,7 +181,7 @@ class Graph:
             names = [outputs] if isinstance(outputs, str) else outputs
             names = [None] * names if isinstance(names, int) else names
             node.outputs = tuple(None if n == "" else self.new_value(n) for n in names)
-            Graph.define(node)
+            services.define(node)
         for body in bodies:
             body._captured = {}
         self.opsets.setdefault(domain, node.version)
@@ -277,7 +274,7 @@ class Graph:
     def verify(self) -> None:
         """Raises a `BevelError` for a cycle, a broken link, or a node that is not valid."""
         check_links(self)
-        Graph.infer_types(self.copy(), True)
+        services.infer_types(self.copy(), True)
 
     def to_dot(
         self,

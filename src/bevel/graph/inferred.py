@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bevel.graph.node import Value
 from bevel.graph.order import scopes
+from bevel.graph.services import services
 from bevel.graph.types import TensorType
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def inferred_types(graph: Graph, *, strict: bool = False) -> dict[Value, TensorType]:
     """For bodies too. Unless `strict`, a node that is not valid is passed over."""
     twin = graph.copy()
-    type(graph).infer_types(twin, strict)
+    services.infer_types(twin, strict)
     return {
         value: typed.values[name].type
         for (_, inner), (_, typed) in zip(scopes(graph), scopes(twin), strict=True)

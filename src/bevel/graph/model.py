@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from bevel.errors import quoted
 from bevel.graph.graph import Graph
+from bevel.graph.services import services
 
 
 class Model:
     """`format` is "onnx", "tflite" or "circle". `meta` is what else the format keeps."""
-
-    # Formats are a later layer. `bevel/__init__.py` connects this to their writers.
-    write: ClassVar[Callable[[Model, str | os.PathLike[str]], None]]
 
     def __init__(self, graph: Graph, *, format: str = "onnx") -> None:
         self.graph = graph
@@ -26,7 +23,7 @@ class Model:
         """Writes the model, whole or not at all, in the format that the suffix names."""
         if self.graph.types_are_stale:
             self.graph.infer()
-        Model.write(self, path)
+        services.write(self, path)
 
     def copy(self) -> Model:
         return self.with_graph(self.graph.copy())
