@@ -5,15 +5,17 @@ from functools import partial
 import numpy as np
 
 import bevel
-from bevel.dims import Facts, substitute
+from bevel.backends import Options
+from bevel.backends.cpu.backend import CpuBackend
+from bevel.compiler.placement import Placer
+from bevel.compiler.specialize.walk import specialize
+from bevel.dims import substitute
 from bevel.graph import present
-from bevel.ops import infer_node
 from bevel.ops.evaluate import evaluate
 from bevel.ops.traits import having
-from bevel.passes.fold import fold_node
 from bevel.passes.fuse import fuse
 from bevel.passes.infer import canonicalize
-from bevel.passes.lower import lower_node
+from bevel.program.signature import spec_of
 from tests.support import assert_close, onnx_model, random_floats, run_onnxruntime
 
 STRUCTURAL = """
@@ -46,23 +48,16 @@ def fused(text, feeds=None, **options):
 
 
 def fused_graph(text, feeds=None, attention_weights=False, **options):
-    return _checked(text, feeds, partial(fuse, attention_weights=attention_weights), **options)
+    without = [] if attention_weights else ["attention weights"]
+    return _checked(text, feeds, partial(fuse, without=without), **options)
 
 
 def lowered_graph(source, feeds):
     graph = bevel.load(source).graph
-    sizes = {
-        dim.args[0]: size
-        for value in graph.inputs
-        for dim, size in zip(value.shape, feeds[value.name].shape, strict=True)
-        if not isinstance(dim, int)
-    }
-    graph.facts = Facts(sizes)
-    pending = list(graph)[::-1]
-    while pending:
-        node = pending.pop()
-        if node in graph and (node.op not in bevel.ops.registry.RULES or _needs_running(node)):
-            pending += reversed(lower_node(node) or ())
+    specs = [spec_of(np.asarray(feeds[value.name])) for value in graph.inputs]
+    names = [value.name for value in graph.outputs]
+    specialize(graph, Placer([CpuBackend(Options())], {}), specs, {}, [])
+    graph.meta["results"] = names
     graph.drop_dead()
     canonicalize(graph)
     return graph
@@ -85,7 +80,7 @@ def run(graph, feeds):
                 shape = tuple(substitute(dim, graph.facts.hints) for dim in value.shape)
                 assert (result.dtype, result.shape) == (value.dtype, shape), node
                 found[value] = result
-    return {value.name: array(value) for value in graph.outputs}
+    return dict(zip(graph.meta["results"], map(array, graph.outputs), strict=True))
 
 
 def _checked(text, feeds, transform, opset=21, tolerance=2e-5, **constants):
@@ -103,11 +98,6 @@ def _made_up(info, seed):
     tensor = info.type.tensor_type
     array = random_floats(*(dim.dim_value or OPEN_SIZE for dim in tensor.shape.dim), seed=seed)
     return np.asarray(array, np.float16 if tensor.elem_type == 10 else np.float32)
-
-
-def _needs_running(node):
-    infer_node(node)
-    return not fold_node(node) and any(value.known is None for value in present(node.outputs))
 
 
 def _working(graph):

@@ -37,15 +37,12 @@ VECTORS = {name: np.abs(random_floats(4, seed=seed)) + 0.1 for seed, name in enu
         ("ReduceL2<keepdims=0>(x)", 18),
         ("ReduceSumSquare<axes=[2], keepdims=0>(x)", 13),
         ("ReduceLogSumExp<axes=[2], keepdims=0>(x)", 13),
-        ("ReduceSum<noop_with_empty_axes=1>(x)", 13),
         ("Softmax(x)", 11),
         ("LogSoftmax<axis=-2>(x)", 11),
         ("Hardmax(x)", 11),
         ("Hardmax<axis=1>(x)", 13),
         ("Clip<min=-0.5>(x)", 10),
-        ("Dropout(x)", 13),
         ("Mean(x, x, x)", 13),
-        ("Max(x)", 13),
         ("Selu(x)", 10),
         ("Celu<alpha=2.0>(x)", 13),
         ("Mish(x)", 18),
@@ -60,6 +57,11 @@ VECTORS = {name: np.abs(random_floats(4, seed=seed)) + 0.1 for seed, name in enu
 )
 def test_operators_on_an_image(call, opset):
     check(call, IMAGE, opset=opset, **VECTORS)
+
+
+@pytest.mark.parametrize("call", ["ReduceSum<noop_with_empty_axes=1>(x)", "Dropout(x)", "Max(x)"])
+def test_an_operator_that_changes_nothing_leaves_no_node(call):
+    assert lowered(f"g ({IMAGE}) => (y) {{ y = {call} }}", opset=13) == []
 
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])

@@ -38,7 +38,7 @@ class CpuBackend:
         return declines(node)
 
     def compile(self, partition: Graph) -> Compiled:
-        fuse(partition, attention_weights=True)
+        fuse(partition)
         schedule = Schedule(self.target, self.options)
         results = schedule.add_graph(partition, [schedule.port(v) for v in partition.inputs])
         for value, tensor in zip(partition.outputs, results, strict=True):
