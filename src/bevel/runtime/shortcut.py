@@ -1,7 +1,7 @@
 """A run that repeats an earlier one's shapes, as straight-line Python.
 
-On a small model the loops of the general path take as long as the kernels. For `y = Relu(x)` this
-writes the following, in which names and shapes from the model are data and never source:
+On a small model the loops of the general path add a third to the time of a run. For `y = Relu(x)`
+this writes the following, in which names and shapes from the model are data and never source:
 
     def run(feeds):
         if len(feeds) != 1: return None
