@@ -31,8 +31,6 @@ class Quantization:
 
     def check(self, dtype: DType, shape: Shape | None) -> None:
         """Raises unless a tensor of this element type and shape can be quantized so."""
-        import ml_dtypes
-
         count = len(self.scales)
         if "int" not in dtype.name:
             raise BevelError(f"only integers can be quantized, not {dtype.name}")
@@ -40,7 +38,7 @@ class Quantization:
             raise BevelError(f"{count} scales do not match {len(self.zero_points)} zero points")
         if not all(0 < scale < np.inf for scale in self.scales):
             raise BevelError("a scale must be positive and finite")
-        limits = ml_dtypes.iinfo(dtype)
+        limits = _integer_limits(dtype)
         if not all(limits.min <= zero <= limits.max for zero in self.zero_points):
             raise BevelError(f"a zero point is outside the range of {dtype.name}")
         if self.axis is None:
@@ -80,7 +78,7 @@ class TensorType:
         return replace(self, shape=tuple(shape))
 
     def with_dtype(self, dtype: Any) -> TensorType:
-        return TensorType(np.dtype(dtype), self.shape)
+        return TensorType(named_dtype(dtype), self.shape)
 
     def __str__(self) -> str:
         text = "?" if self.dtype is None else "string" if self.dtype == object else self.dtype.name
@@ -93,7 +91,7 @@ def declared_type(
 ) -> TensorType:
     """The type of the input `name`, from the loose forms in which a caller may give it."""
     try:
-        element = np.dtype(object if np.dtype(dtype).kind in "US" else dtype)
+        element = np.dtype(object if named_dtype(dtype).kind in "US" else dtype)
         dims = (
             None if shape is None else tuple(_dim(d, f"{name}[{i}]") for i, d in enumerate(shape))
         )
@@ -135,8 +133,27 @@ def as_array(data: Any, beside: Iterable[TensorType] = ()) -> Array:
 
 def element_bits(dtype: DType) -> int:
     """The bits that one element takes in a file, where small ones are packed."""
-    if dtype.itemsize > 1 or dtype == np.bool_:
+    if dtype.itemsize > 1 or dtype.kind in "biu":
         return 8 * dtype.itemsize
     import ml_dtypes
 
     return int((ml_dtypes.iinfo(dtype) if "int" in dtype.name else ml_dtypes.finfo(dtype)).bits)
+
+
+def named_dtype(dtype: Any) -> DType:
+    """As `np.dtype`, which knows names such as "bfloat16" only after a slow import."""
+    try:
+        found: DType = np.dtype(dtype)
+    except TypeError:
+        import ml_dtypes  # noqa: F401
+
+        found = np.dtype(dtype)
+    return found
+
+
+def _integer_limits(dtype: DType) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.iinfo(dtype)

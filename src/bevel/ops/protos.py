@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,26 @@ if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
 _MOST_DIMS = 64
+# The element types that NumPy has itself: ONNX's code and name, and the field that lists elements.
+# Only the others need `onnx` and `ml_dtypes`, which are slow to import.
+_PLAIN_TYPES = [
+    (1, "FLOAT", "float32", "float_data"),
+    (2, "UINT8", "uint8", "int32_data"),
+    (3, "INT8", "int8", "int32_data"),
+    (4, "UINT16", "uint16", "int32_data"),
+    (5, "INT16", "int16", "int32_data"),
+    (6, "INT32", "int32", "int32_data"),
+    (7, "INT64", "int64", "int64_data"),
+    (9, "BOOL", "bool", "int32_data"),
+    (10, "FLOAT16", "float16", "int32_data"),
+    (11, "DOUBLE", "float64", "double_data"),
+    (12, "UINT32", "uint32", "uint64_data"),
+    (13, "UINT64", "uint64", "uint64_data"),
+]
+_DTYPES = {code: np.dtype(dtype) for code, _, dtype, _ in _PLAIN_TYPES}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_NAMES = {code: name for code, name, _, _ in _PLAIN_TYPES}
+_FIELDS = {code: field for code, _, _, field in _PLAIN_TYPES}
 _NO_NAME = frozenset({"", "?", "-1"})
 _ATTRIBUTE_FIELDS = {
     "FLOAT": "f",
@@ -41,6 +62,8 @@ _ATTRIBUTE_FIELDS = {
 
 @cache
 def dtype_from_code(code: int) -> DType:
+    if code in _DTYPES:
+        return _DTYPES[code]
     import onnx
 
     try:
@@ -51,6 +74,8 @@ def dtype_from_code(code: int) -> DType:
 
 @cache
 def dtype_to_code(dtype: Any) -> int:
+    if np.dtype(dtype) in _CODES:
+        return _CODES[np.dtype(dtype)]
     import onnx
 
     try:
@@ -60,14 +85,28 @@ def dtype_to_code(dtype: Any) -> int:
 
 
 @cache
+def schema_type(dtype: DType) -> str:
+    """How an operator's definition spells a tensor of these elements; "" if ONNX has none such."""
+    if dtype in _CODES:
+        return f"tensor({_NAMES[_CODES[dtype]].lower()})"
+    from bevel.ops.onnx_core.messages import TensorProto
+
+    with suppress(BevelError):
+        if dtype_from_code(code := dtype_to_code(dtype)) == dtype:
+            return f"tensor({TensorProto.DataType.Name(code).lower()})"
+    return ""
+
+
+@cache
 def schema(op_type: str, domain: str, version: int) -> OpSchema | None:
     """The definition that holds at an opset, or None for an operator that ONNX does not define."""
-    import onnx
+    from bevel.ops.onnx_core.definitions import defs
 
     try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
+        found: OpSchema = defs.get_schema(op_type, version, domain)
+    except (defs.SchemaError, TypeError):
         return None
+    return found
 
 
 def checked_shape(dims: Sequence[int]) -> tuple[int, ...]:
@@ -82,13 +121,11 @@ def checked_shape(dims: Sequence[int]) -> tuple[int, ...]:
 
 def array_from_proto(proto: TensorProto) -> Array:
     """The elements that the message itself holds, read-only."""
-    import onnx
-
     dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)
     if proto.data_location == proto.EXTERNAL:
         raise BevelError("its data is in another file")
     try:
-        array = onnx.numpy_helper.to_array(proto)
+        array = _elements(proto, dtype).reshape(shape)
     except UnicodeDecodeError:
         raise BevelError("its strings are not UTF-8") from None
     except (ValueError, TypeError, IndexError):
@@ -97,6 +134,20 @@ def array_from_proto(proto: TensorProto) -> Array:
         ) from None
     array.flags.writeable = False
     return array
+
+
+def _elements(proto: TensorProto, dtype: DType) -> Array:
+    if dtype not in _CODES or proto.HasField("segment"):
+        import onnx
+
+        return onnx.numpy_helper.to_array(proto)
+    if proto.HasField("raw_data"):
+        return np.frombuffer(proto.raw_data, dtype)
+    listed = getattr(proto, field := _FIELDS[proto.data_type])
+    if field in ("float_data", "double_data"):
+        return np.array(listed, dtype)
+    # Narrower types, float16 among them, are listed as their bits.
+    return np.array(listed, field.removesuffix("_data")).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def array_to_proto(array: Array, name: str | None = None) -> TensorProto:
@@ -148,9 +199,9 @@ def _read_dim(dim: Any, unnamed: str) -> Dim:
 
 
 def type_to_proto(type: TensorType, name: str = "") -> TypeProto:
-    import onnx
+    from bevel.ops.onnx_core.messages import TypeProto
 
-    whole = proto = onnx.TypeProto()
+    whole = proto = TypeProto()
     for container in type.container.split():
         if container not in ("sequence", "optional"):
             raise BevelError(f"cannot write the type of {quoted(name)}, {type}")
@@ -243,7 +294,7 @@ def attribute_to_proto(
     write_graph: Callable[[Graph], GraphProto] | None = None,
 ) -> AttributeProto:
     """`kind` is the type that the operator asks for, where that is known."""
-    import onnx
+    from bevel.ops.onnx_core.messages import AttributeProto
 
     kind = fitted_kind(value, kind)
     single = kind.removesuffix("S")
@@ -264,7 +315,7 @@ def attribute_to_proto(
         fields[_ATTRIBUTE_FIELDS[kind]] = write(value)
     else:
         fields[kind.lower()] = list(map(write, value))
-    return onnx.AttributeProto(**fields)
+    return AttributeProto(**fields)
 
 
 def _array_to_sparse(array: Array) -> SparseTensorProto:
@@ -279,10 +330,10 @@ def node_to_proto(
     node: Node, write_graph: Callable[[Graph], GraphProto] | None = None
 ) -> NodeProto:
     """The node under its values' names. Its captures are left out, as ONNX's are implicit."""
-    import onnx
+    from bevel.ops.onnx_core.messages import NodeProto
 
     kinds = attribute_kinds(node.op_type, node.domain, node.version)
-    return onnx.NodeProto(
+    return NodeProto(
         op_type=node.op_type,
         domain=node.domain or None,
         name=node.name or None,

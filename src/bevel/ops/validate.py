@@ -16,7 +16,7 @@ class _Port(NamedTuple):
     name: str
     required: bool
     group: str
-    dtypes: frozenset[DType]
+    types: frozenset[str]
 
 
 class _Signature(NamedTuple):
@@ -91,8 +91,8 @@ def _check_inputs(node: Node, ports: tuple[_Port, ...]) -> None:
         dtype = value.type.dtype
         if dtype is None or value.type.container:
             continue
-        if dtype not in port.dtypes:
-            allowed = ", ".join(sorted(d.name for d in port.dtypes)) or "no tensor"
+        if protos.schema_type(dtype) not in port.types:
+            allowed = ", ".join(sorted(_dtype(name).name for name in port.types)) or "no tensor"
             raise BevelError(
                 f"input {quoted(value.name)} is {dtype.name}, but at opset {node.version} "
                 f"{port.name} takes {allowed}"
@@ -116,7 +116,7 @@ def _signature(op_type: str, domain: str, version: int) -> _Signature | None:
             port.option.name == "Single"
             or (port.option.name == "Variadic" and port.is_homogeneous),
             port.type_str if port.is_homogeneous else "",
-            frozenset(_dtype(name) for name in port.types if name.startswith("tensor(")),
+            frozenset(name for name in port.types if name.startswith("tensor(")),
         )
         for port in schema.inputs
     )

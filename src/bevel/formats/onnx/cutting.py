@@ -1,10 +1,9 @@
 """Mending what a cut makes stale in an ONNX model's metadata."""
 
-from onnx import GraphProto, ModelProto
-
 from bevel.formats.onnx.functions import called_functions
 from bevel.formats.onnx.kept import Declared
 from bevel.graph import Graph, Model
+from bevel.ops.onnx_core.messages import GraphProto, ModelProto
 
 
 def after_cut(part: Model) -> list[str]:

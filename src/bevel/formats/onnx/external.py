@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
-from onnx import TensorProto
 
 from bevel.errors import BevelError, quoted
 from bevel.formats.hub import shared_blobs_above
 from bevel.graph import Array, TensorType
 from bevel.graph.types import element_bits
+from bevel.ops.onnx_core.messages import TensorProto
 from bevel.ops.protos import array_from_proto, array_to_proto, checked_shape, dtype_from_code
 from bevel.system.memory import map_file
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from onnx import FunctionProto, NodeProto
-
 from bevel.formats.onnx.external import ExternalData
 from bevel.formats.onnx.names import qualified, text_of
 from bevel.graph import Graph, walk
+from bevel.ops.onnx_core.messages import FunctionProto, NodeProto
 
 Functions: TypeAlias = dict[tuple[str, str], FunctionProto]
 

@@ -2,11 +2,13 @@
 
 import warnings
 
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
 
 from bevel.errors import BevelError, printable
+from bevel.ops.onnx_core.messages import ModelProto
+
+# Protobuf's limit for one message.
+_MOST_BYTES = (2 << 30) - 1
 
 
 def parse(data: bytes, form: str) -> ModelProto:
@@ -24,7 +26,7 @@ def parse(data: bytes, form: str) -> ModelProto:
 
 
 def _why_not(data: bytes) -> str:
-    if len(data) > onnx.checker.MAXIMUM_PROTOBUF:
+    if len(data) > _MOST_BYTES:
         return "it is over 2 GB, which no ONNX file can be; weights that large need external data"
     # Writers put the IR version first.
     if data[0] == ModelProto.IR_VERSION_FIELD_NUMBER << 3:
@@ -33,6 +35,8 @@ def _why_not(data: bytes) -> str:
 
 
 def _parse_text(data: bytes, form: str) -> ModelProto:
+    import onnx
+
     try:
         with warnings.catch_warnings(action="ignore"):
             serializer = onnx.serialization.registry.get(form)

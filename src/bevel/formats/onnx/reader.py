@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
-
 from bevel.errors import BevelError, quoted
 from bevel.formats.onnx.external import ExternalData
 from bevel.formats.onnx.functions import read_functions
@@ -19,6 +16,17 @@ from bevel.graph import Array, Graph, Model, Node, Origin, TensorType, Value
 from bevel.graph.order import inner_scope
 from bevel.limits import NESTING_DEPTH
 from bevel.ops import protos
+from bevel.ops.onnx_core.definitions import NEWEST_OPSET
+from bevel.ops.onnx_core.messages import (
+    IR_VERSION,
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 _MODEL_FIELDS = frozenset({"graph", "functions"})
 _GRAPH_FIELDS = frozenset(
@@ -33,7 +41,7 @@ def read_model(proto: ModelProto, external: ExternalData | None = None) -> Model
         raise BevelError("it holds no graph")
     external = external or ExternalData(None)
     opsets = read_opsets(proto)
-    newest = onnx.defs.onnx_opset_version()
+    newest = NEWEST_OPSET
     if opsets.get("", 0) > newest:
         raise BevelError(f"it uses opset {opsets['']}, and the newest that is known is {newest}")
     if min(opsets.values(), default=1) < 0:
@@ -47,7 +55,7 @@ def read_model(proto: ModelProto, external: ExternalData | None = None) -> Model
 
 def read_graph(proto: GraphProto, opsets: Mapping[str, int]) -> Graph:
     """A graph that stands alone, such as the body of a function."""
-    return _GraphReader(proto, opsets, ExternalData(None), onnx.IR_VERSION).read()
+    return _GraphReader(proto, opsets, ExternalData(None), IR_VERSION).read()
 
 
 def read_opsets(proto: ModelProto) -> dict[str, int]:
@@ -123,7 +131,7 @@ class _GraphReader:
                 value = self._define_constant(sparse.values.name, data)
                 value.meta["sparse"] = Verbatim(data, self._sparse_bytes(sparse))
 
-    def _sparse_bytes(self, sparse: onnx.SparseTensorProto) -> bytes:
+    def _sparse_bytes(self, sparse: SparseTensorProto) -> bytes:
         sparse = deepcopy(sparse)
         for tensor in (sparse.values, sparse.indices):
             self.external.inline(tensor)

@@ -6,20 +6,28 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import onnx
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
-
 from bevel.errors import BevelError, quoted
 from bevel.formats.onnx.kept import Declared, Storage, Verbatim
 from bevel.formats.onnx.reader import read_opsets
 from bevel.graph import Array, Graph, Model, Node, Value
 from bevel.ops import protos
+from bevel.ops.onnx_core.messages import (
+    IR_VERSION,
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 Divert: TypeAlias = Callable[[TensorProto, Array], bool]
 """Is offered each tensor that lacks only its elements, and says whether it has taken them."""
 
 
 def write_model(model: Model, divert: Divert | None = None) -> ModelProto:
+    import onnx
+
     if model.format != "onnx":
         raise BevelError(f"converting a {model.format} model to ONNX is not supported")
     proto: ModelProto = ModelProto.FromString(model.meta.get("onnx", b""))
@@ -40,7 +48,7 @@ def write_graph(graph: Graph, captures: Sequence[str] | None = None) -> GraphPro
     """One graph. Its captures are read by the names in `captures`, or else by their own."""
     names = [value.name for value in graph.captures] if captures is None else captures
     proto = GraphProto()
-    context = _Context(dict(graph.opsets), onnx.IR_VERSION, None)
+    context = _Context(dict(graph.opsets), IR_VERSION, None)
     _GraphWriter(graph, context, names, set(names), set(names)).write(proto)
     return proto
 
@@ -63,6 +71,8 @@ class _Context:
                 raise BevelError(f"{node} is of opset {node.version}, and the model of {version}")
 
     def write_tensor(self, proto: TensorProto, data: Array, storage: Storage) -> None:
+        import onnx
+
         proto.MergeFromString(storage.rest)
         code = protos.dtype_to_code(data.dtype)
         proto.data_type = code

@@ -3,26 +3,25 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from bevel import limits
 from bevel.errors import BevelError
 from bevel.formats.tflite.schema import Table, listed
 from bevel.graph import Array, DType
+from bevel.graph.types import named_dtype
 from bevel.ops.protos import checked_shape
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
-DTYPES: dict[str, DType] = {
-    **{name: np.dtype(name.lower()) for name in [*_PLAIN.split(), "COMPLEX64", "COMPLEX128"]},
-    **{
-        name: np.dtype(getattr(ml_dtypes, name.lower()))
-        for name in ("BFLOAT16", "INT4", "UINT4", "INT2", "FLOAT8_E4M3FN", "FLOAT8_E5M2")
-    },
-    "STRING": np.dtype(object),
-}
-TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-PACKED_BITS = {DTYPES["INT4"]: 4, DTYPES["UINT4"]: 4, DTYPES["INT2"]: 2}
+_OTHERS = "COMPLEX64 COMPLEX128 BFLOAT16 INT4 UINT4 INT2 FLOAT8_E4M3FN FLOAT8_E5M2"
+# NumPy's names. Some of the types are slow to import, so none is made until a file has it.
+_DTYPE_NAMES = {name: name.lower() for name in f"{_PLAIN} {_OTHERS}".split()} | {"STRING": "object"}
+TYPE_NAMES = {dtype: name for name, dtype in _DTYPE_NAMES.items()}
+PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
+
+
+def dtype_of(type_name: str) -> DType | None:
+    return named_dtype(_DTYPE_NAMES[type_name]) if type_name in _DTYPE_NAMES else None
 
 
 def decode(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table | None) -> Array:
@@ -36,7 +35,7 @@ def decode(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table | N
         return dense.reshape(shape)
     if dtype.hasobject:
         return _decode_strings(raw, count).reshape(shape)
-    bits = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
+    bits = PACKED_BITS.get(dtype.name, 8 * dtype.itemsize)
     size = -(-count * bits // 8)
     # Some writers pad a buffer to their alignment.
     if not size <= raw.size < size + 16:
@@ -51,7 +50,7 @@ def encode(array: Array) -> Array:
     if array.dtype == object:
         return _encode_strings(array)
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    bits = PACKED_BITS.get(array.dtype)
+    bits = PACKED_BITS.get(array.dtype.name)
     if bits is None:
         return raw
     fields = np.pad(raw & (1 << bits) - 1, (0, -raw.size % (8 // bits))).reshape(-1, 8 // bits)

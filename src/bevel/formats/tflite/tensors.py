@@ -12,7 +12,7 @@ import numpy as np
 from bevel import limits
 from bevel.dims import Dim, symbol
 from bevel.errors import BevelError
-from bevel.formats.tflite.elements import DTYPES, TYPE_NAMES, decode, encode
+from bevel.formats.tflite.elements import TYPE_NAMES, decode, dtype_of, encode
 from bevel.formats.tflite.schema import Table, listed, text
 from bevel.graph import Array, Graph, Quantization, TensorType, Value
 
@@ -61,7 +61,7 @@ def read_tensor(
         name = f"{name}_{index}"
     shape = tuple(listed(fields["shape"]))
     is_opaque = fields.get("compression_type") or fields.get("external_buffer")
-    dtype = None if is_opaque else DTYPES.get(fields["type"])
+    dtype = None if is_opaque else dtype_of(fields["type"])
     dims = _dims(name, shape, listed(fields["shape_signature"])) if is_given else shape
     quantization = _quantization(fields["quantization"], shape)
     value = graph.new_value(name, TensorType(dtype, dims, quantization))
@@ -136,13 +136,13 @@ def write_tensor(
 
 
 def _type_fields(type: TensorType, was: Stored | None) -> dict[str, Any]:
-    if type.dtype not in TYPE_NAMES or type.shape is None or type.container:
+    if str(type.dtype) not in TYPE_NAMES or type.shape is None or type.container:
         raise BevelError(f"its type is {type}, and the format needs a known element type and rank")
     assert type.dtype is not None
     usual = was.shape if was and len(was.shape) == len(type.shape) else (1,) * len(type.shape)
     signature = [dim if isinstance(dim, int) else -1 for dim in type.shape]
     fields: dict[str, Any] = {
-        "type": TYPE_NAMES[type.dtype],
+        "type": TYPE_NAMES[str(type.dtype)],
         "shape": [old if new < 0 else new for new, old in zip(signature, usual, strict=True)],
         "shape_signature": signature if -1 in signature else None,
         "has_rank": True,

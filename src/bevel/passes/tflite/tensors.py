@@ -22,7 +22,9 @@ def usual_shape(value: Value) -> tuple[int, ...]:
 
 
 def plain_type(type: TensorType) -> TensorType:
-    return TensorType(np.dtype(np.int8) if type.dtype in PACKED_BITS else type.dtype, type.shape)
+    return TensorType(
+        np.dtype(np.int8) if str(type.dtype) in PACKED_BITS else type.dtype, type.shape
+    )
 
 
 def is_variable(value: Value) -> bool:
@@ -33,7 +35,7 @@ def is_variable(value: Value) -> bool:
 def runnable_data(value: Value) -> Array:
     if value.data is None:
         raise BevelError(f"tensor {quoted(value.name)} is read, but has no data and no operator")
-    data = value.data.astype(np.int8) if value.dtype in PACKED_BITS else value.data
+    data = value.data.astype(np.int8) if value.dtype.name in PACKED_BITS else value.data
     tensor = stored(value)
     if tensor is None or tensor.details is None:
         return data
