@@ -23,6 +23,7 @@ from bevel.cli.options import (
 )
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load, locate
+from bevel.formats.neighbours import data_files_of
 from bevel.graph import Model
 from bevel.passes.optimize import optimize
 from bevel.tools.census import Census, census
@@ -88,8 +89,8 @@ def _bytes_on_disk(model: Model, path: Path) -> int:
 
 def _written_bytes(path: Path) -> int:
     """Past 2 GB, the weights are in a second file."""
-    return (
-        _bytes_on_disk(load(path), path) if Path(f"{path}.data").exists() else path.stat().st_size
+    return sum(
+        file.stat().st_size for file in (path, *data_files_of(path.resolve())) if file.exists()
     )
 
 

@@ -10,6 +10,7 @@ from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
 from bevel.formats.detect import HEAD_BYTES, detect
 from bevel.formats.hub import HubFile
+from bevel.formats.neighbours import check_replaceable
 from bevel.graph import Model
 from bevel.graph.collector import collector_paused
 
@@ -76,6 +77,13 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
             f"cannot write {quoted(path)}: converting between ONNX and TFLite or Circle is not "
             f"supported; give this model the suffix .{model.format}"
         )
+    if target.suffix.lower() == ".ort":
+        raise BevelError(
+            f"cannot write {quoted(path)}: Bevel does not write ONNX Runtime's own .ort format; "
+            f"give this model the suffix .{model.format}"
+        )
+    own_data = model.meta.get("external_files", ())
+    check_replaceable(target, own_data, may_be_data=target.suffix.lower() not in _SUFFIXES)
     if form in _FLATBUFFERS:
         with atomic_write(target) as file:
             import_module("bevel.formats.tflite").write(model, form, file)

@@ -15,6 +15,13 @@ def shared_blobs_above(folder: Path) -> list[Path]:
     return [store for store in stores if os.path.exists(store / ".huggingface-shared-blobs")]
 
 
+def is_cached_blob(real: Path) -> bool:
+    """Whether a file is one of those that the links in the Hub's cache lead to."""
+    if real.parent.name == "blobs" and os.path.isdir(real.parent.parent / "snapshots"):
+        return True
+    return any(real.is_relative_to(store) for store in shared_blobs_above(real.parent))
+
+
 class HubFile(NamedTuple):
     repo: str
     revision: str | None

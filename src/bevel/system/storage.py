@@ -1,9 +1,11 @@
 """What files need of the system beyond reading and writing: syncing, locks and owners."""
 
 import ctypes
+import fcntl
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 # Linux's numbers for tmpfs, ramfs and hugetlbfs.
@@ -52,3 +54,16 @@ def give_to(file: int | Path, *, user: int = -1, group: int = -1) -> bool:
     except OSError:
         return False
     return True
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Keeps out others who ask for the same lock, on file systems that have locks."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # A forked child shares the descriptor, so closing it would not be enough.
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield

@@ -1,6 +1,5 @@
 """Putting a model in a file. Large weights go straight from their arrays, with no copy."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,8 +8,10 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
-from bevel.errors import BevelError
+from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
+from bevel.formats.onnx.pairing import store_pair
+from bevel.formats.onnx.text import as_text
 from bevel.formats.onnx.writer import write_model
 from bevel.graph import Array, Model
 from bevel.graph.types import element_bits
@@ -26,7 +27,7 @@ _Tensors = list[tuple[TensorProto, Array]]
 
 
 def store(model: Model, path: Path) -> None:
-    """Past protobuf's 2 GB, the weights go to a second file, named as the model plus ".data"."""
+    """Past protobuf's 2 GB, the weights go to a second file."""
     large: _Tensors = []
 
     def divert(tensor: TensorProto, data: Array) -> bool:
@@ -44,27 +45,35 @@ def store(model: Model, path: Path) -> None:
         with atomic_write(path) as file:
             _write_inline(proto, large, file)
         return
-    beside = Path(os.path.realpath(path))
-    beside = beside.with_name(f"{beside.name}.data")
-    with atomic_write(path) as file, atomic_write(beside) as weights:
+
+    def write_weights(file: BinaryIO) -> None:
         for tensor, data in large:
-            _write_external(tensor, data, weights, beside.name)
+            _write_external(tensor, data, file)
+
+    def graph_for(location: str) -> bytes:
+        for tensor, _ in large:
+            tensor.external_data[0].value = location
         if proto.ByteSize() > LARGEST_MESSAGE:
             raise BevelError("the model is over 2 GB even without its weights")
-        file.write(proto.SerializeToString())
-        file.flush()
+        return bytes(proto.SerializeToString())
+
+    store_pair(path, write_weights, graph_for)
 
 
 def store_text(model: Model, path: Path, form: str) -> None:
-    text = onnx.serialization.registry.get(form).serialize_proto(write_model(model))
+    proto = write_model(model)
+    try:
+        text = as_text(proto, form)
+    except BevelError as error:
+        raise BevelError(f"cannot write {quoted(path)}: {error}") from None
     with atomic_write(path) as file:
         file.write(text)
 
 
-def _write_external(tensor: TensorProto, data: Array, file: BinaryIO, location: str) -> None:
+def _write_external(tensor: TensorProto, data: Array, file: BinaryIO) -> None:
     file.write(bytes(-file.tell() % _ALIGNMENT))
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": location, "offset": file.tell(), "length": data.nbytes}.items():
+    for key, value in {"location": "", "offset": file.tell(), "length": data.nbytes}.items():
         tensor.external_data.add(key=key, value=str(value))
     file.writelines(_chunks(data))
 
