@@ -118,7 +118,7 @@ def test_saved_inputs_are_the_real_ones(within, name):
 
 
 def test_a_branch_that_is_not_taken_has_no_inputs_to_save(capsys):
-    np.savez("feed.npz", c=False)
+    np.savez("feed.npz", x=random_floats(2, 3, 4), c=False)
     arguments = ["--within", "choose/then", "--by_name", "u", "--input", "feed.npz"]
     assert main(["select", "m.onnx", "p.onnx", "--save-inputs", *arguments]) == 1
     assert "4/then_branch" in capsys.readouterr().err and not Path("p.onnx").exists()

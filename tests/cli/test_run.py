@@ -94,3 +94,39 @@ def test_a_folder_of_feeds_resumes_and_never_keeps_a_stale_result(folder, capsys
     (folder / "m.onnx").write_bytes(onnx_bytes(TEXT.format(op="Tanh")))
     assert job() == (0, 4, 0, [])
     assert_close(np.load("results/2.npz")["y"], np.tanh(X + BIAS))
+
+
+@pytest.mark.parametrize("inputs", ["mixed.npz", "last.npz", "bias.pb --input named.npz"])
+def test_an_unnamed_array_goes_to_an_input_that_no_other_names(inputs):
+    np.savez("mixed.npz", X, bias=BIAS)
+    np.savez("last.npz", BIAS, x=X)
+    np.savez("named.npz", x=X)
+    assert run(f"--input {inputs} --save out.npz") == 0
+    assert_close(np.load("out.npz")["y"], np.maximum(X + BIAS, 0))
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("run m.onnx --input x.npy --save out.npz", "but not 'bias'"),
+        ("select m.onnx out.onnx --by_id 1 --save-inputs --input x.npy", "but not 'bias'"),
+        ("run m.onnx --input both.npz --input x.npy --save out.npz", "no input is left"),
+        ("run m.onnx --input both.npz --save m.onnx", "it is the model"),
+    ],
+)
+def test_nothing_is_saved_from_doubtful_inputs_or_onto_the_model(words, complaint, folder, capsys):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert main(words.split()) == 1
+    assert complaint in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("feed", [X, np.zeros(7)])
+def test_a_job_leaves_a_file_that_no_job_wrote(feed, folder, capsys):
+    for name in ("feeds", "results"):
+        (folder / name).mkdir()
+    np.save("feeds/a.npy", feed)
+    np.savez("results/a.npz", mine=BIAS)
+    assert run("--input feeds --input bias=bias.pb --save results --no-resume") == 1
+    assert "not the result of a job" in capsys.readouterr().err
+    assert np.load("results/a.npz").files == ["mine"]

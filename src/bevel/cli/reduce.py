@@ -74,7 +74,7 @@ def command(
         check = disagrees(
             tested, usual_tolerance(right, tested) if tolerance is None else tolerance
         )
-    feeds = gather_feeds(right.model, shape, input, seed)
+    feeds = gather_feeds(right.model, shape, input, seed, is_saved=True)
     part, failure = reduce(right, tested, feeds, check, _show_progress)
     files = part.save(out)
     count = len(part.model.graph)

@@ -12,7 +12,13 @@ from typing import Annotated, Any
 import typer
 
 import bevel
-from bevel.cli.feeding import PrecisionOption, SeedOption, complete_feeds, read_inputs
+from bevel.cli.feeding import (
+    PrecisionOption,
+    SeedOption,
+    check_complete,
+    complete_feeds,
+    read_inputs,
+)
 from bevel.cli.options import (
     BackendsOption,
     InputOption,
@@ -28,6 +34,7 @@ from bevel.cli.options import (
 from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import BevelError, quoted
 from bevel.formats import load, locate
+from bevel.formats.neighbours import check_replaceable, data_files_of
 from bevel.runtime.session import Session
 from bevel.tools import batch
 from bevel.tools.feeds import feed_sources, load_feeds, save_arrays
@@ -58,8 +65,9 @@ def command(
 ) -> None:
     """Run a model and summarize its outputs.
 
-    Inputs that are not given are made up to suit the model. With `--input FOLDER --save FOLDER`,
-    each file of the first folder is one feed, and a job that was stopped goes on where it was.
+    Inputs that are not given are made up to suit the model, unless some are given and the outputs
+    are saved. With `--input FOLDER --save FOLDER`, each file of the first folder is one feed, and a
+    job that was stopped goes on where it was.
     """
     files = parse_inputs(inputs)
     folder = _take_folder_of_feeds(files, save, shapes)
@@ -74,6 +82,10 @@ def command(
     names = [port.name for port in session.inputs if not port.has_default]
     given = read_inputs(files, names)
     if folder is None or save is None:
+        if save is not None:
+            _check_not_the_model(save, model)
+            if files:
+                check_complete(given, names)
         is_complete = given.keys() >= set(names) and not shapes
         feeds = given if is_complete else complete_feeds(load(model), shapes, given, seed)
         started = time.perf_counter()
@@ -106,6 +118,14 @@ def _take_folder_of_feeds(
         raise typer.BadParameter(advice, param_hint="--input")
     files.remove(("", folders[0]))
     return folders[0]
+
+
+def _check_not_the_model(save: Path, model: str) -> None:
+    if save.is_file():
+        path = locate(model)
+        if save.samefile(path):
+            raise BevelError(f"cannot write {quoted(save)}: it is the model")
+        check_replaceable(save, data_files_of(path), may_be_data=save.suffix != ".npz")
 
 
 @contextmanager

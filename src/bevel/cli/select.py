@@ -22,6 +22,7 @@ from bevel.cli.options import (
     ShapeOption,
     ThreadsOption,
     parse_backends,
+    parse_inputs,
     print_json,
     print_table,
 )
@@ -71,14 +72,17 @@ def command(
     choice = choose(whole.graph, *request)
     part = as_model(whole, choice)
     if save_inputs:
-        from bevel.cli.feeding import gather_feeds
+        from bevel.cli.feeding import check_complete, complete_feeds, read_inputs, required
         from bevel.tools.recording import record_boundary, save_with_arrays
 
+        given = read_inputs(parse_inputs(input), required(whole))
+        if input:
+            check_complete(given, required(whole))
         recorded = record_boundary(
             whole,
             choice.graph,
             part.graph,
-            lambda probed: gather_feeds(probed, shape, input),
+            lambda probed: complete_feeds(probed, shape, given, seed=0),
             steer=not input,
             threads=threads,
             backends=parse_backends(backends),

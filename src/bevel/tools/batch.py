@@ -1,5 +1,7 @@
 """Running a folder of feeds into a folder of results, so that a stopped job can go on."""
 
+import os
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +12,8 @@ from typing import Any, Literal
 
 from bevel.errors import BevelError, quoted
 from bevel.tools.feeds import save_arrays
+
+_STAMP = re.compile("[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,17 @@ def run_all(
     """Saves `run(source)` as NAME.npz for each source. One that fails does not stop the rest.
 
     A result carries a digest of `recipe` and of its feed, and is kept only while both are the same.
+    A file that carries none is somebody else's.
     """
     _make_folder(destination, sources)
-    stems = Counter(source.stem for source in sources)
+    uses = Counter(name for source in sources for name in {source.stem, source.name})
     for source in sources:
-        result = destination / f"{source.stem if stems[source.stem] == 1 else source.name}.npz"
+        result = destination / f"{source.stem if uses[source.stem] == 1 else source.name}.npz"
         try:
-            stamp = digest([source], recipe)
-            if resume and _stamp_of(result) == stamp:
+            stamp, earlier = digest([source], recipe), _stamp_of(result)
+            if os.path.lexists(result) and not _STAMP.fullmatch(earlier):
+                raise BevelError(f"{quoted(result)} is not the result of a job; move it away")
+            if resume and earlier == stamp:
                 yield Outcome(source, "kept")
                 continue
             result.unlink(missing_ok=True)

@@ -18,29 +18,33 @@ FEED_SUFFIXES = (".npy", ".npz", ".pb")
 
 
 def load_feeds(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Array]:
-    """The arrays of a file, or of an ONNX test-data folder. Unnamed ones take `names` in order."""
-    source = Path(path)
-    if source.is_dir():
-        files = sorted(source.glob("input_*.pb"), key=_natural_order)
-        if not files:
-            raise BevelError(f"{quoted(path)} has no input_0.pb")
-        arrays = [named for file in files for named in _read(file)]
-    else:
-        arrays = _read(source)
-    if any(not name for name, _ in arrays[len(names) :]):
-        raise BevelError(f"{quoted(path)} has {len(arrays)} arrays, for {len(names)} inputs")
-    return {name or names[index]: array for index, (name, array) in enumerate(arrays)}
+    """The arrays of a file, or of an ONNX test-data folder."""
+    return merge_feeds([Path(path)], names)
+
+
+def merge_feeds(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Array]:
+    """The arrays of some files. Unnamed ones take, in order, the `names` that no other has."""
+    arrays = [(path, name, array) for path in paths for name, array in _arrays_in(path, names)]
+    named = {name for _, name, _ in arrays}
+    free = (name for name in names if name not in named)
+    feeds: dict[str, Array] = {}
+    for path, name, array in arrays:
+        if not (name := name or next(free, "")):
+            raise BevelError(f"{quoted(path)} has an array without a name, and no input is left")
+        if name in feeds:
+            raise BevelError(f"{quoted(path)} gives {quoted(name)} a second time")
+        feeds[name] = array
+    return feeds
 
 
 def load_array(path: str | os.PathLike[str], name: str) -> Array:
-    """The only array of a file, or the one called `name`."""
-    arrays = load_feeds(path, [name])
-    if len(arrays) == 1:
-        return next(iter(arrays.values()))
-    if name not in arrays:
-        held = ", ".join(map(quoted, arrays)) or "none"
-        raise BevelError(f"{quoted(path)} has no array named {quoted(name)}; it has {held}")
-    return arrays[name]
+    """The only array of a file, or the one called `name`, or else the only one without a name."""
+    arrays = _arrays_in(Path(path), [name])
+    for fitting in (arrays, *([p for p in arrays if p[0] == wanted] for wanted in (name, ""))):
+        if len(fitting) == 1:
+            return fitting[0][1]
+    held = ", ".join(quoted(held) if held else "an unnamed one" for held, _ in arrays) or "none"
+    raise BevelError(f"{quoted(path)} has no array named {quoted(name)}; it has {held}")
 
 
 def feed_sources(folder: Path) -> list[Path]:
@@ -86,6 +90,18 @@ def _storable(array: Array) -> Array:
     return array
 
 
+def _arrays_in(path: Path, names: Sequence[str]) -> list[tuple[str, Array]]:
+    """Each with its name, or "". NumPy makes up names such as arr_0."""
+    files = sorted(path.glob("input_*.pb"), key=_natural_order) if path.is_dir() else [path]
+    if not files:
+        raise BevelError(f"{quoted(path)} has no input_0.pb")
+    return [
+        (name if name in names else re.sub(r"^arr_\d+$", "", name), array)
+        for file in files
+        for name, array in _read(file)
+    ]
+
+
 def _read(path: Path) -> list[tuple[str, Array]]:
     with _reading(path), open(path, "rb") as file:
         magic = file.read(6)
@@ -94,7 +110,7 @@ def _read(path: Path) -> list[tuple[str, Array]]:
             return [("", np.load(file))]
         if magic.startswith(b"PK"):
             with np.load(file) as archive:
-                return [(re.sub(r"^arr_\d+$", "", n), _array(archive[n])) for n in archive.files]
+                return [(name, _array(archive[name])) for name in archive.files]
         return [_read_tensor_proto(file.read())]
 
 
