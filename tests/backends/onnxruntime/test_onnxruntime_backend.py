@@ -92,3 +92,25 @@ def test_an_absent_provider_or_package_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(bevel.BevelError, match=r"pip install 'bevel\[onnxruntime\]'"):
         bevel.Session(RELU, backends=["onnxruntime", "cpu"])
+
+
+@pytest.mark.parametrize("name", ["CUDA", "TensorRT"])
+@pytest.mark.parametrize(("precision", "use_tf32"), [("float32", "0"), ("bfloat16", None)])
+def test_cuda_keeps_float32_exact(name, precision, use_tf32, monkeypatch):
+    import onnxruntime
+
+    gpus, asked = ["TensorrtExecutionProvider", "CUDAExecutionProvider"], set()
+
+    class OnTheProcessor(onnxruntime.InferenceSession):
+        def __init__(self, model, options, providers, provider_options, **_):
+            asked.add(provider_options[providers.index(gpus[1])].get("use_tf32"))
+            super().__init__(model, providers=["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return gpus
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: gpus)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", OnTheProcessor)
+    session = bevel.Session(RELU, backends=[f"onnxruntime:{name}"], precision=precision)
+    assert session.run({"x": [-1, 2]})["y"].tolist() == [0, 2]
+    assert asked == {use_tf32}

@@ -30,7 +30,7 @@ class OnnxRuntimeBackend:
 
     def __init__(self, options: Options) -> None:
         self.name = f"onnxruntime:{options.argument}" if options.argument else "onnxruntime"
-        self._provider = Provider(options.argument, options.threads)
+        self._provider = Provider(options.argument, options.threads, options.precision)
         self._taken: set[Hashable] = set()
 
     def declines(self, node: Node) -> str | None:

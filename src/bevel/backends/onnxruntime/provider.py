@@ -13,6 +13,7 @@ from bevel.graph import Graph, Model
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _PACKAGES = {
     "cuda": "onnxruntime-gpu",
     "tensorrt": "onnxruntime-gpu",
@@ -21,7 +22,7 @@ _PACKAGES = {
     "qnn": "onnxruntime-qnn",
 }
 # TensorRT leaves what it cannot build to CUDA, on the same GPU.
-_COMPANIONS = {"TensorrtExecutionProvider": ["CUDAExecutionProvider"]}
+_COMPANIONS = {"TensorrtExecutionProvider": [_CUDA]}
 _FATAL_ONLY = 4
 # Its messages start with a status code, and may quote a C++ source file and function.
 _NOISE = re.compile(
@@ -30,10 +31,12 @@ _NOISE = re.compile(
 
 
 class Provider:
-    def __init__(self, wanted: str, threads: int) -> None:
+    def __init__(self, wanted: str, threads: int, precision: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._library = import_module("onnxruntime")
         self._threads = threads
+        # By default, CUDA rounds the factors of float32 products to TF32's 11 bits.
+        self._settings = {_CUDA: {"use_tf32": "0"}} if precision == "float32" else {}
         self.name = _find(wanted or _CPU, self._library.get_available_providers())
         # A provider that is listed may still lack its driver or libraries, and is then left out.
         if self.name != _CPU and self.name not in self.open(_smallest_graph()).get_providers():
@@ -54,9 +57,12 @@ class Provider:
             if self.name != _CPU:
                 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers = [self.name, *_COMPANIONS.get(self.name, ())]
+        settings = [self._settings.get(name, {}) for name in providers]
         with as_bevel_errors():
             model = write_model(Model(graph)).SerializeToString()
-            return self._library.InferenceSession(model, options, providers, enable_fallback=False)
+            return self._library.InferenceSession(
+                model, options, providers, provider_options=settings, enable_fallback=False
+            )
 
 
 @contextmanager
