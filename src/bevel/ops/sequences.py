@@ -1,10 +1,36 @@
 """Sequences of tensors, as lists. Only running gives their lengths, so they have no rules."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bevel.graph import Array
+from bevel.limits import ARENA_BYTES
 from bevel.ops.checks import axis_of, check
 from bevel.ops.registry import meaning
+
+# What an array takes beside its elements.
+_ITEM_BYTES = 128
+
+
+class _Measured(list[Array]):
+    """A sequence that knows its size, so that a loop which adds to it need not count again."""
+
+    nbytes: int
+
+
+def _size_of(sequence: list[Array]) -> int:
+    if isinstance(sequence, _Measured):
+        return sequence.nbytes
+    return sum(item.nbytes + _ITEM_BYTES for item in sequence)
+
+
+def _within_limit(items: Iterable[Array], size: int) -> list[list[Array]]:
+    """The size is checked before `items` are made. An array counts each time that it appears."""
+    ARENA_BYTES.check(size, "the size of its sequence in bytes")
+    sequence = _Measured(items)
+    sequence.nbytes = size
+    return [sequence]
 
 
 def _place(position: Array, length: int, last: int) -> int:
@@ -17,7 +43,13 @@ def _place(position: Array, length: int, last: int) -> int:
 def _insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[list[Array]]:
     length = len(sequence)
     place = length if position is None else _place(position, length, length)
-    return [[*sequence[:place], x, *sequence[place:]]]
+    size = _size_of(sequence) + _size_of([x])
+    return _within_limit([*sequence[:place], x, *sequence[place:]], size)
+
+
+@meaning("SequenceConstruct")
+def _construct(*items: Array) -> list[list[Array]]:
+    return _within_limit(items, _size_of(list(items)))
 
 
 @meaning("SequenceAt")
@@ -35,6 +67,8 @@ def _split(
     if split is None or split.ndim == 0:
         size = 1 if split is None else int(split)
         check(size > 0, f"split is {size}, but must be positive")
+        total = x.nbytes + -(-length // size) * _ITEM_BYTES
+        ARENA_BYTES.check(total, "the size of its sequence in bytes")
         if size == 1 and not keepdims:
             return [[x.take([index], axis).squeeze(axis) for index in range(length)]]
         ends = np.arange(0, length, size) + size
@@ -57,4 +91,5 @@ def _length(sequence: list[Array]) -> Array:
 
 @meaning("ConcatFromSequence")
 def _concat(sequence: list[Array], *, axis: int, new_axis: int = 0) -> Array:
+    ARENA_BYTES.check(sum(item.nbytes for item in sequence), "the size of its result in bytes")
     return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)

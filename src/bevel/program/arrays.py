@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bevel.limits import ARENA_BYTES
+
 CONTIGUOUS_AND_ALIGNED = 0x101
 """These two among the bits of `ndarray.flags.num`."""
 
@@ -34,7 +36,11 @@ def well_formed(value: Any) -> Any:
 def detached(results: Sequence[Any], others: Iterable[Any]) -> list[Any]:
     """The results, with a copy in place of each that shares its memory with anything else."""
     taken, owned = set(map(id, others)), []
+    listed_bytes = 0
     for result in results:
+        if isinstance(result, list):
+            listed_bytes += sum(getattr(item, "nbytes", 0) for item in result)
+            ARENA_BYTES.check(listed_bytes, "the size in bytes of the sequences among the results")
         is_own = (
             isinstance(result, np.ndarray)
             and result.base is None
