@@ -160,3 +160,15 @@ def test_rapidocr_reads_a_line_as_it_does_with_onnxruntime(needs):
     assert ours[1] == theirs[1] == [line]
     assert ours[2] == theirs[2]
     assert ours[3] == pytest.approx(theirs[3], abs=1e-3)
+
+
+def test_a_session_speaks_of_the_file_that_it_opened(model, tmp_path):
+    path = tmp_path / "m.onnx"
+    path.write_bytes(model)
+    cold, warm = ort.InferenceSession(path), ort.InferenceSession(path)
+    onnx.save(onnx_model("other (float x) => (float y) { y = Neg(x) }"), path)
+    for session in (cold, warm):
+        about = session.get_modelmeta()
+        assert (about.graph_name, about.producer_name, about.version) == ("graph_name", "me", 7)
+        with pytest.raises(BevelError, match="has changed"):
+            session.set_providers(["CPUExecutionProvider"])

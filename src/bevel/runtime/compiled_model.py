@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from bevel.errors import BevelError
 from bevel.graph import Model
@@ -19,12 +19,26 @@ from bevel.runtime.cache.freezing import Frozen
 _MOST_ENTRIES = 8
 
 
+class Header(NamedTuple):
+    """What an ONNX file says of itself, as the other fields of its two outer messages."""
+
+    graph_name: str
+    model_fields: bytes
+    graph_fields: bytes
+
+    @classmethod
+    def of(cls, model: Model) -> Header:
+        graph = model.graph
+        return cls(graph.name, model.meta.get("onnx", b""), graph.meta.get("onnx", b""))
+
+
 class CompiledModel:
     """`contents` says what its files held, and `keep` puts it in the cache, where either can."""
 
     def __init__(self, model: Model, context: Context) -> None:
         graph = context.compiler.take(model)
         self.context = context
+        self.header = Header.of(model)
         self.backends = tuple(backend.name for backend in context.compiler.placer.backends)
         self.frozen = Frozen(graph)
         self.inputs = tuple(map(port_of, graph.inputs))

@@ -108,9 +108,15 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session pickles as its options, with its file's path and digests or else its graph."""
+        return _restore, self._pickled(self._recipe)
+
+    def _with_backends(self, backends: Sequence[str | Backend]) -> Session:
+        return _restore(*self._pickled(self._recipe | {"backends": backends}))
+
+    def _pickled(self, recipe: dict[str, Any]) -> tuple[Any, ...]:
         if (contents := self._model.contents) is None:
-            return _restore, (self._model.frozen, self._recipe)
-        return _restore, (self._address, self._recipe, contents.digests)
+            return self._model.frozen, recipe
+        return self._address, recipe, contents.digests
 
     def _run(
         self, executor: Executor, feeds: Mapping[str, Any], outputs: Sequence[str] | None
@@ -142,8 +148,8 @@ def _restore(
     contents = session._model.contents
     if digests is not None and (contents is None or contents.digests != digests):
         raise BevelError(
-            f"cannot restore the session: {quoted(source)} or its external data has changed "
-            "since the session opened it"
+            f"cannot open the session again: {quoted(source)} or its external data has changed "
+            "since it was first opened"
         )
     return session
 

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from bevel.graph import DType, Model
+from bevel.graph import DType
+from bevel.runtime.compiled_model import Header
 
 _ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _UNNAMED_DIM = re.compile(r".*\[\d+\]|.*#\d+.*", re.DOTALL)
@@ -42,16 +43,16 @@ def element_name(dtype: DType | None) -> str:
     return _ELEMENT_NAMES.get(name, name.replace("_", ""))
 
 
-def describe_model(model: Model) -> ModelMetadata:
+def describe_model(header: Header) -> ModelMetadata:
     import onnx
 
-    proto = onnx.ModelProto.FromString(model.meta.get("onnx", b""))
+    proto = onnx.ModelProto.FromString(header.model_fields)
     return ModelMetadata(
         producer_name=proto.producer_name,
-        graph_name=model.graph.name,
+        graph_name=header.graph_name,
         domain=proto.domain,
         description=proto.doc_string,
-        graph_description=onnx.GraphProto.FromString(model.graph.meta.get("onnx", b"")).doc_string,
+        graph_description=onnx.GraphProto.FromString(header.graph_fields).doc_string,
         version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
         custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
     )

@@ -23,6 +23,7 @@ from bevel.compat.onnxruntime.options import (
 )
 from bevel.errors import BevelError, quoted
 from bevel.lazy import lazy
+from bevel.runtime.compiled_model import Header
 from bevel.runtime.session import Session
 
 _HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback"}
@@ -42,14 +43,18 @@ class InferenceSession:
         for name, value in keywords.items():
             if value and name not in _HARMLESS_KEYWORDS:
                 refuse(f"the argument {quoted(name)}")
-        self._source = path_or_bytes
         self._options = sess_options or SessionOptions()
         self._profiled_feeds: Mapping[str, Any] | None = None
-        self.set_providers(providers, provider_options)
+        self._providers = choose_providers(providers, provider_options)
+        threads = max(self._options.intra_op_num_threads, 0) or None
+        backends = _backends_for(self._providers)
+        self._session = Session(path_or_bytes, threads=threads, backends=backends)
+        self._header = self._session._model.header
+        self._output_names = [port.name for port in self._session.outputs]
         if self._options.optimized_model_filepath:
             from bevel.passes.optimize import optimize
 
-            optimize(formats.load(self._source)).save(self._options.optimized_model_filepath)
+            optimize(formats.load(path_or_bytes)).save(self._options.optimized_model_filepath)
 
     def set_providers(
         self,
@@ -57,12 +62,8 @@ class InferenceSession:
         provider_options: Sequence[dict[str, Any]] | None = None,
     ) -> None:
         chosen = choose_providers(providers, provider_options)
-        others = [f"onnxruntime:{name}" for name in chosen[: chosen.index(CPU_PROVIDER)]]
-        threads = max(self._options.intra_op_num_threads, 0) or None
-        backends = [*others, "cpu", "reference"]
-        self._session = Session(self._source, threads=threads, backends=backends)
+        self._session = self._session._with_backends(_backends_for(chosen))
         self._providers = chosen
-        self._output_names = [port.name for port in self._session.outputs]
 
     def run(
         self,
@@ -153,6 +154,20 @@ class InferenceSession:
         self._session.profile(feeds).write_trace(path)
         return path
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The first release kept the model's path or bytes in place of its header.
+        if (source := vars(self).pop("_source", None)) is not None:
+            has_file = self._session._model.contents is not None
+            self._header = (
+                self._session._model.header if has_file else Header.of(formats.load(source))
+            )
+
     @lazy
     def _metadata(self) -> ModelMetadata:
-        return describe_model(formats.load(self._source))
+        return describe_model(self._header)
+
+
+def _backends_for(providers: list[str]) -> list[str]:
+    others = [f"onnxruntime:{name}" for name in providers[: providers.index(CPU_PROVIDER)]]
+    return [*others, "cpu", "reference"]
