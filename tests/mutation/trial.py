@@ -11,6 +11,7 @@ from tests.mutation.seeds import onnx_seeds, tflite_seeds
 
 LIMITS = {"BEVEL_MAX_ARENA_BYTES": str(32 << 20), "BEVEL_MAX_FOLDED_BYTES": str(4 << 20)}
 KINDS = ("bytes", "fields", "feeds")
+_CATCH_ALLS = {"_explained", "_infer_valid", "run", "_apply"}
 _SIZES = {"N": 3, "M": 2, "K": 5, "T": 2, "H": 5, "W": 6}
 
 
@@ -48,8 +49,19 @@ def try_mutant(number):
         session.run(feeds)
     except bevel.BevelError as error:
         assert "\x1b" not in str(error), "a name in this message can drive a terminal"
+        if hidden := hidden_error(error):
+            raise hidden from None
         return stage
     return "ran"
+
+
+def hidden_error(error):
+    """The error, not one of Bevel's, that a catch-all dressed up as this refusal."""
+    while isinstance(error, bevel.BevelError):
+        error = error.__cause__ or error.__context__
+    if error is None or isinstance(error, MemoryError):
+        return None
+    return error if error.__traceback__.tb_frame.f_code.co_name in _CATCH_ALLS else None
 
 
 @cache
