@@ -77,22 +77,23 @@ def shape_fusion(*, results: tuple[Known, ...]) -> list[Known]:
 
 
 @rule("bevel.Attention", cost=attention_cost)
-def attention(q: Value, k: Value, v: Value, mask: Value | None = None) -> list[TensorType]:
+def attention(q: Value, k: Value, v: Value, *_: Value | None) -> list[TensorType]:
     """The second output, which a node need not have, is the softmax's weights."""
     return [q.type.with_shape((*q.shape[:3], last)) for last in (v.shape[3], k.shape[2])]
 
 
 @meaning("bevel.Attention")
 def attention_meaning(
-    q: Array, k: Array, v: Array, mask: Array | None = None, *, scale: float
+    q: Array, k: Array, v: Array, mask: Any = 0, keep: Any = True, *, scale: float
 ) -> list[Array]:
-    """`softmax(scale * q @ k.T + mask) @ v`, each of them [batch, heads, length, width].
+    """`softmax(where(keep, scale * q @ k.T, 0) + mask) @ v`, on [batch, heads, length, width].
 
     `k` and `v` may have a batch of 1, and fewer heads, each serving consecutive heads of `q`.
-    `mask` is float, of rank 4, and broadcasts to the scores.
+    `mask` is float and `keep` bool; both have rank 4 and broadcast to the scores. Where a score
+    is not kept the mask takes its place, so there is no `keep` without a mask.
     """
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
-    scores = q @ k.swapaxes(2, 3) * q.dtype.type(scale) + (0 if mask is None else mask)
+    scores = np.where(keep, q @ k.swapaxes(2, 3) * q.dtype.type(scale), 0) + mask
     weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=-np.inf))
     weights /= weights.sum(axis=3, keepdims=True)
     return [weights @ v, weights]

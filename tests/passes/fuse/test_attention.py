@@ -45,6 +45,10 @@ SPELLINGS = {
     "scaled after the mask": f"{SCORES} a = Sub(s, bias) t = Mul(a, c)",
     "where": f"{SCORES} t = Where(keep, s, low)",
     "where with infinity": f"{SCORES} n = Not(keep) t = Where(n, never, s)",
+    "mild filler": f"{SCORES} t = Where(keep, s, mild)",
+    "a filler for each key": f"{SCORES} t = Where(keep, bias, s)",
+    "scaled filler and a bias": f"{SCORES} w = Where(keep, s, mild) u = Mul(w, c) t = Add(u, bias)",
+    "two fillers": f"{SCORES} w = Where(keep, s, mild) n = Less(bias, c) t = Where(n, w, c)",
     "two masks": f"{SCORES} w = Where(keep, s, least) t = Add(w, bias)",
     "clamped": f"{SCORES} m = Where(keep, zero, never) a = Add(s, m) t = Max(a, least)",
 }
@@ -58,8 +62,6 @@ def test_attention_in_any_spelling(name):
 
 NEAR_MISSES = {
     "softmax over queries": f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)",
-    "mild filler": f"{SCORES} t = Where(keep, s, mild) {FINISH}",
-    "low filler and a bias": f"{SCORES} w = Where(keep, s, low) t = Add(w, bias) {FINISH}",
     "negated scores": f"{SCORES} t = Sub(bias, s) {FINISH}",
     "inverted scores": f"{SCORES} t = Div(c, s) {FINISH}",
     "a scale for each key": f"{SCORES} t = Mul(s, bias) {FINISH}",

@@ -1,7 +1,8 @@
 """`softmax(scale * q @ k.T + mask) @ v` as one `bevel.Attention`.
 
 Exporters put the scaling, masking and reshaping between the two MatMuls in any order. So those
-steps are traced back from the Softmax, and then played again on the mask alone.
+steps are traced back from the Softmax, and then played again on the mask alone. A Where also
+says which scores to keep, since adding to a NaN or an infinity would not discard it.
 """
 
 from collections.abc import Iterator
@@ -16,8 +17,6 @@ from bevel.passes.rewrite import RESHAPES, Match, Op, Pattern, rewrite, scalar, 
 _MOST_STEPS = 8
 # Adding this to a score gives the same as putting it in the score's place.
 _ABSORBING = -1e30
-# Beside a score above this, the lowest float16, a masked place has no weight at all.
-_NEGLIGIBLE = -65504.0
 
 SCORES, V, EMPTY_ROWS = Pattern(), Pattern(), Pattern()
 SOFTMAX = Op("Softmax", SCORES)
@@ -70,9 +69,9 @@ def _fused(match: Match, outputs: int) -> Value | None:
     k, v = _unrepeated(match, k, v)
     if k.shape[:2] != v.shape[:2]:
         return None
-    scale, mask = masking
+    scale, masks = masking
     scale *= query_scale * key_scale
-    node = match.add_node("bevel.Attention", q, k, v, mask, scale=scale, outputs=outputs)
+    node = match.add_node("bevel.Attention", q, k, v, *masks, scale=scale, outputs=outputs)
     y, *shown = present(node.outputs)
     if shown:
         match.replace(match[SOFTMAX], match.reshape(shown[0], scores.shape))
@@ -215,11 +214,10 @@ def _uniform(x: Value) -> float | None:
 
 def _scale_and_mask(
     match: Match, path: list[Value], frame: tuple[Dim, Dim]
-) -> tuple[float, Value | None] | None:
-    """What the steps along `path` do to the scores, as one factor and then one sum."""
-    scale, mask = 1.0, None
+) -> tuple[float, list[Value]] | None:
+    """What the steps along `path` do to the scores: one factor, one sum, and which are kept."""
+    scale, mask, keep = 1.0, None, None
     steps = [(x, _producer(y)) for x, y in pairwise(path) if not source(y, RESHAPES)]
-    is_only_mask = sum(_factor(node, x) is None for x, node in steps) == 1
 
     def operand(value: Value, node: Node) -> Value | None:
         result = _by_heads(match, _unexpanded(value), node.output, frame)
@@ -238,26 +236,19 @@ def _scale_and_mask(
                 return None
             term = term if node.op == "Add" else match.add("Neg", term)
             mask = match.add("Add", mask, term) if mask else term
+        elif node.op == "Max":
+            if (floor := _uniform(other)) is None or not floor <= _ABSORBING:
+                return None
+            mask = match.add("Max", mask or match.constant([[[[0]]]], x.dtype), floor)
         else:
-            filler = _filler(other, is_only_mask and node is _producer(path[-1]))
-            if filler is None or (node.op == "Max" and filler != _uniform(other)):
+            number = _uniform(other)
+            filler = operand(other, node) if number is None else number
+            if filler is None or (kept := operand(present(node.inputs)[0], node)) is None:
                 return None
-            if node.op == "Max":
-                mask = match.add("Max", mask or match.constant([[[[0]]]], x.dtype), filler)
-            elif condition := operand(present(node.inputs)[0], node):
-                choices = (mask or match.constant(0, x.dtype), filler)
-                mask = match.add("Where", condition, *choices[:: 1 if node.input(1) is x else -1])
-            else:
-                return None
-    return scale, mask
-
-
-def _filler(value: Value, stands_alone: bool) -> float | None:
-    """What to add to a score, so that the weights are as if `value` had taken its place."""
-    number = _uniform(value)
-    if number is None or number <= _ABSORBING:
-        return number
-    return _ABSORBING if stands_alone and number <= _NEGLIGIBLE else None
+            kept = kept if node.input(1) is x else match.add("Not", kept)
+            mask = match.add("Where", kept, mask or match.constant(0, x.dtype), filler)
+            keep = match.add("And", keep, kept) if keep else kept
+    return scale, present([mask, keep])
 
 
 def _with_zeroed_rows(match: Match, y: Value, v: Value) -> Value | None:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import bevel
-from tests.support import assert_close, onnx_model, random_floats
+from tests.support import assert_close, onnx_model, random_floats, run_onnxruntime
+from tests.support.edges import FILLED_ATTENTION, filled_attention_feeds
 from tests.support.guarded import each_target, guarded_session
 
 LOWEST = np.finfo("f").min
@@ -49,6 +50,26 @@ def test_padding_on_either_side_or_everywhere(threads, hiding, kept):
     feeds = feeds_of(90, 90, 32, mask)
     session = guarded_session(model_of(32, "B, 1, 1, T"), threads=threads)
     assert_close(session.run(feeds)["y"], attend(**feeds)["y"], 1e-5)
+
+
+@each_target
+def test_where_puts_its_fill_in_the_place_of_any_score(target):
+    session = guarded_session(FILLED_ATTENTION, target)
+    for feeds in filled_attention_feeds():
+        assert_close(session.run(feeds), run_onnxruntime(FILLED_ATTENTION, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("queries", [1, 30])
+@pytest.mark.parametrize("name", "kv")
+@pytest.mark.parametrize("key", [2, 36])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_an_added_mask_hides_no_nan_or_infinity(queries, name, key, poison):
+    mask = np.where(np.arange(37) < 3, 0, LOWEST) * np.ones((2, 1, 1, 1))
+    feeds = feeds_of(queries, 37, 32, mask)
+    feeds[name][0, 1, key, 5] = poison
+    with np.errstate(invalid="ignore"):
+        expected = attend(**feeds)["y"]
+    assert_close(guarded_session(model_of(32, "B, 1, 1, T")).run(feeds)["y"], expected, 1e-5)
 
 
 def test_memory_is_linear_in_the_length():

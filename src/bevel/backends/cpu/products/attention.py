@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from bevel.backends.cpu.kernels.copying import fill, with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import Stack
+from bevel.backends.cpu.products.heads import Head, Sizes, discard, keys_in_use, skipping_mask
 from bevel.backends.cpu.products.panels import Panels, pack_rows, pack_transposed
 from bevel.backends.cpu.products.product import RUN, depth_offsets
 from bevel.backends.cpu.products.tile import Finish, Left
@@ -28,27 +29,6 @@ _AHEAD = 16
 # An item cannot be interrupted.
 _LONGEST_SLAB = 32 * _BLOCK
 _ITEMS_PER_THREAD = 4
-# A key whose mask is below this gets a weight of exactly zero, unless all of the row's are.
-_MASKED = -1e30
-
-
-class Head(NamedTuple):
-    """One head's matrices. `weights` takes the result of the softmax, if that is wanted."""
-
-    out: Plane
-    queries: Plane
-    keys: Plane
-    values: Plane
-    mask: Plane | None
-    weights: Plane | None
-
-
-class Sizes(NamedTuple):
-    queries: Any
-    keys: Any
-    width: Any
-    value_width: Any
-    scale: Any
 
 
 class Room(NamedTuple):
@@ -69,6 +49,7 @@ def attention(
     k: Tensor,
     v: Tensor,
     mask: Tensor | None = None,
+    keep: Tensor | None = None,
     *,
     node: Node,
     scale: float,
@@ -82,9 +63,8 @@ def attention(
         fill(s, out.slice(0, 0, batch * empty))
     q, k, v = (with_unit_axis(s, x, 3) for x in (q, k, v))
     k, v = (x.broadcast_to((batch, *x.shape[1:])) for x in (k, v))
-    if mask is not None:
-        mask = with_unit_axis(s, mask.broadcast_to((*mask.shape[:3], keys)), 3)
-        mask = mask.broadcast_to((batch, heads, queries, keys))
+    masks = (x and with_unit_axis(s, x.broadcast_to((*x.shape[:3], keys)), 3) for x in (mask, keep))
+    matrices = (out, q, k, v, *(x and x.broadcast_to((batch, heads, queries, keys)) for x in masks))
     lanes = s.target.lanes
     span = ceil_div(keys, lanes) * lanes
     width_offsets, run = depth_offsets(s, [width], [1])
@@ -102,7 +82,7 @@ def attention(
     slabs = maximum(slabs, ceil_div(queries, _LONGEST_SLAB))
     s.launch(
         _attention,
-        [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (out, q, k, v, mask, weights)],
+        [x and Stack(Plane(x, x.strides[2]), x.strides[:2]) for x in (*matrices, weights)],
         (heads, heads // maximum(k.shape[1], 1), heads // maximum(v.shape[1], 1), slabs),
         Sizes(queries, keys, width, value_width, float(scale)),
         room,
@@ -129,14 +109,11 @@ def _attention(
     for item in k.items():
         batch, index, slab = k.unravel(item, [0, heads, slabs])
         first, count = k.share(sizes.queries, slabs, slab)
-        indices = (index, index, index // per_key, index // per_value, index, index)
-        rows: list[Index] = [first, first, 0, 0, first, first]
+        indices = (index, index, index // per_key, index // per_value, index, index, index)
+        rows: list[Index] = [first, first, 0, 0, first, first, first]
         places = zip(stacks, indices, rows, strict=True)
         planes: list[Any] = [x and x.at(k, [batch, i], row, 0) for x, i, row in places]
-        head = Head(*planes)
-        own = sizes._replace(queries=count, keys=_keys_in_use(k, head.mask, count, sizes.keys))
-        if head.weights is not None:
-            k.call(_clear, head.weights, count, own.keys, sizes.keys)
+        head, own = Head(*planes), sizes._replace(queries=count)
         for few in k.either(count <= _FEW_QUERIES):
             if few:
                 k.call(_query_by_query, head, own, room.scores)
@@ -150,20 +127,6 @@ def _clear(k: Kernel, plane: Plane, rows: Vec, start: Vec, stop: Vec) -> None:
     for row in k.range(rows):
         for chunk in k.chunks(stop - start):
             chunk.store(plane.row(row) + start, k.vector(0.0))
-
-
-def _keys_in_use(k: Kernel, mask: Plane | None, rows: Vec, keys: Vec) -> Vec:
-    """All but the last keys that the mask hides from each of these rows."""
-    if mask is None:
-        return keys
-    used, row = k.variable(0), k.variable(select(mask.stride == 0, 1, rows))
-    with k.repeat_while(lambda: (row.value > 0) & (used.value < keys)):
-        row.value = row.value - 1
-        line, end = mask.row(row.value), k.variable(keys)
-        with k.repeat_while(lambda: (end.value > 0) & (line[at_least(end.value, 1) - 1] < _MASKED)):
-            end.value = end.value - 1
-        used.value = at_least(used.value, select(end.value == 0, keys, end.value))
-    return used.value
 
 
 def _softmax(
@@ -199,6 +162,8 @@ def _softmax(
 def _in_blocks(
     k: Kernel, head: Head, sizes: Sizes, room: Room, *, key_panels: Panels, value_panels: Panels
 ) -> None:
+    hiding, all_keys = skipping_mask(k, head, sizes), sizes.keys
+    sizes = sizes._replace(keys=keys_in_use(k, hiding, 0, sizes.queries, all_keys))
     depth = (sizes.keys + (RUN - 1)) & -RUN
     for column, count in key_panels.across(k, 0, sizes.keys):
         panel = room.keys + column * sizes.width
@@ -221,7 +186,7 @@ def _in_blocks(
     for first in k.range(0, sizes.queries, height):
         rows = at_most(sizes.queries - first, height)
         mask = head.mask and head.mask.at(first)
-        used = _keys_in_use(k, mask, rows, sizes.keys)
+        used = keys_in_use(k, hiding, first, rows, sizes.keys)
         runs = sizes.width // key_panels.run
         left = Left(head.queries.row(first), query_starts, rows, room.width_offsets, runs)
         # Panels keep the widths that they were packed with.
@@ -230,11 +195,13 @@ def _in_blocks(
             panel = room.keys + column * sizes.width
             finish = plain._replace(addend=mask.at(0, column)) if mask else plain
             key_panels.multiply(k, scores.at(0, column), left, panel, count, finish)
+        if mask is not None and head.keep is not None:
+            k.call(discard, scores, mask, head.keep.at(first), rows, used)
         runs = (used + (RUN - 1)) // RUN
         weights = head.weights and head.weights.at(first)
         k.call(_softmax, scores, rows, used, factors, weights)
         if weights is not None:
-            k.call(_clear, weights, rows, used, sizes.keys)
+            k.call(_clear, weights, rows, used, all_keys)
         left, out = (
             Left(room.scores, score_starts, rows, room.key_offsets, runs),
             head.out.at(first),
@@ -259,17 +226,23 @@ def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> Non
                 total.value = fma(*pair, total.value)
             score = sum_lanes(total.value) * sizes.scale
             scores[key] = score + head.mask.row(row)[key] if head.mask else score
+        if head.mask is not None and head.keep is not None:
+            k.call(discard, Plane(scores, 0), head.mask.at(row), head.keep.at(row), 1, sizes.keys)
         weights = head.weights and head.weights.at(row)
         k.call(_softmax, Plane(scores, 0), 1, sizes.keys, factors, weights)
         factor, out = factors[0], head.out.row(row)
         for chunk in k.chunks(sizes.value_width):
             chunk.store(out, k.vector(0.0))
-        for key in k.range(0, sizes.keys, RUN):
-            others = [at_most(key + i, sizes.keys - 1) for i in range(RUN)]
-            shares = [select(key + i < sizes.keys, scores[j], 0) for i, j in enumerate(others)]
+        whole = sizes.keys & -RUN
+        for key in k.range(0, whole, RUN):
+            shares = [scores[key + i] for i in range(RUN)]
             for chunk in k.chunks(sizes.value_width):
                 for i in range(RUN):
                     (head.values.row(key + _AHEAD + i) + chunk.start).prefetch()
-                a, b, c, d = (head.values.load(j, chunk) for j in others)
+                a, b, c, d = (head.values.load(key + i, chunk) for i in range(RUN))
                 mixed = fma(a, shares[0], b * shares[1]) + fma(c, shares[2], d * shares[3])
                 chunk.store(out, fma(mixed, factor, chunk.load(out)))
+        for key in k.range(whole, sizes.keys):
+            share = scores[key] * factor
+            for chunk in k.chunks(sizes.value_width):
+                chunk.store(out, fma(head.values.load(key, chunk), share, chunk.load(out)))

@@ -42,7 +42,13 @@ def matmul(s: Schedule, node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 @emitter("bevel.Attention", checks=(only_float32,))
 def attention(
-    s: Schedule, node: Node, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+    s: Schedule,
+    node: Node,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    keep: Tensor | None = None,
 ) -> Tensor:
     batch, heads, queries, width = q.shape
     shared, keys = k.shape[1:3]
@@ -58,12 +64,14 @@ def attention(
 
     scores = s.allocate(F32, (batch, heads, queries, keys))
     mask = (mask or Tensor.of(np.zeros((), F32))).broadcast_to(scores.shape)
+    keep = (keep or Tensor.of(np.ones((), bool))).broadcast_to(scores.shape)
     steps = (
         Step("Constant", (), F32, (("value", node.attributes["scale"]),)),
-        Step("Mul", (0, 2), F32),
-        Step("Add", (3, 1), F32),
+        Step("Mul", (0, 3), F32),
+        Step("Add", (4, 1), F32),
+        Step("Where", (2, 5, 1), F32),
     )
-    masked = Output(scores, (None, mask), steps).viewed(grouped)
+    masked = Output(scores, (None, mask, keep), steps).viewed(grouped)
     call = multiply(s, "attention_scores", grouped(q), spread(k.permute((0, 1, 3, 2))), masked)
     call.info = call.info._replace(flops=2 * scores.size * width)
     softmax_rows(s, scores, Output(scores))
