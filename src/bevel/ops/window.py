@@ -163,7 +163,6 @@ def conv_transpose(
     complaint = "{} of shape {} does not suit weights of shape {}"
     facts.same(x.shape[1], w.shape[0], complaint, quoted(x.name), x.shape, w.shape)
     check_shape(bias, channels)
-    _check_image(x, facts)
     axes = zip(_uncropped(node, x.shape[2:], frame), *frame[3:], strict=True)
     image = [full - before - after for full, before, after in axes]
     for size in image:
@@ -187,7 +186,7 @@ def _conv_transpose(
     weights = w.astype(wide).reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
     for tap in np.ndindex(frame.kernel):
         axes = zip(tap, frame.dilations, frame.strides, image, strict=True)
-        places = (slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)
+        places = (slice(t * d, t * d + max((n - 1) * s + 1, 0), s) for t, d, s, n in axes)
         y[:, :, *places] += (weights[..., *tap] @ inputs).reshape(*shape[:2], *image)
     kept = (slice(at, at + n) for at, n in zip(frame.pads_before, shape[2:], strict=True))
     offset = 0 if bias is None else bias.reshape(-1, *[1] * len(image))

@@ -117,6 +117,30 @@ def test_random_windows(data, op, rank, group):
     check(guarded_session(model), model, shape)
 
 
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    "attributes, weights",
+    [
+        ("strides=[2, 2], pads=[1, 1, 0, 0]", (4, 5, 3, 3)),
+        ("strides=[3, 4], dilations=[2, 6]", (4, 5, 4, 3)),
+        ("strides=[5, 1], dilations=[1, 2], group=4", (4, 1, 2, 3)),
+    ],
+)
+def test_a_transposed_convolution_keeps_nan_within_its_window(attributes, weights, poison):
+    x, outputs = random_floats(1, 4, 6, 7), 4 if "group" in attributes else 5
+    x[0, 1, 2, 3] = x[0, 0, 5, 6] = poison
+    model = model_of("ConvTranspose", attributes, x.shape, weights, "y = Neg(c)", outputs)
+    assert_close(guarded_session(model).run({"x": x}), run_onnxruntime(model, {"x": x}), 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("strides", [[1, 1], [2, 3]])
+def test_a_transposed_convolution_of_nothing_gives_the_bias(backend, strides):
+    model = model_of("ConvTranspose", f"strides={strides}", (1, 2, "H", "W"), (2, 2, 3, 4))
+    session = bevel.Session(model.SerializeToString(), backends=[backend])
+    check(session, model, (1, 2, 0, 3), (1, 2, 3, 0), (1, 2, 0, 0), (1, 2, 2, 2))
+
+
 def test_results_go_straight_into_a_concat_and_between_the_next_margins():
     after = f"""d = Conv(x, v) e = Sigmoid(d) j = Concat<axis=1>(c, e)
         k = Conv<strides=[2, 2], {SQUARE}>(j, u) y = ReduceMax(k)"""
