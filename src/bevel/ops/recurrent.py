@@ -120,6 +120,7 @@ def _recurrent(
         return np.zeros(shape) if array is None else array.astype(np.float64)
 
     states = np.stack([wide(state, ways, batch, size) for state in (hidden, cell)])
+    states[:, :, lengths == 0] = 0  # ONNX Runtime does not pass an empty sequence's states on.
     bias, peepholes = wide(bias, ways, 2 * rows), wide(peepholes, ways, 3 * size)
     y = np.zeros((steps, ways, batch, size))
     for way in range(ways):

@@ -4,7 +4,7 @@ import pytest
 
 from bevel import BevelError, Session
 from tests.backends.cpu.kernels.support import model_of, run, sample
-from tests.support import assert_close, run_onnxruntime
+from tests.support import assert_close, onnx_model, random_floats, run_onnxruntime
 from tests.support.guarded import SIZES, each_target, guarded_session
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -84,3 +84,16 @@ def test_a_length_beyond_the_sequence_is_an_error():
     feeds = feeds_of("GRU", 3, 1, 4, 1) | {"n": np.array([4], "int32")}
     with pytest.raises(BevelError, match=r"node 0.*length, 4, is out of range"):
         run(None, "y = GRU(x, w, r, b, n, h)", **feeds)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_an_empty_sequence_leaves_states_of_zero(backend, op, gates):
+    states = "h, c" if op == "LSTM" else "h"
+    text = f"""g (float[4, 3, 2] x, int32[3] lengths) => (y, {states}) {{
+        y, {states} = {op}<hidden_size=2, direction="bidirectional">(
+            x, w, w, "", lengths, {", ".join(["first"] * len(states.split()))}) }}"""
+    model = onnx_model(text, w=random_floats(2, 2 * gates, 2), first=random_floats(2, 3, 2))
+    feeds = {"x": random_floats(4, 3, 2), "lengths": np.int32([4, 0, 2])}
+    session = Session(model.SerializeToString(), backends=[backend])
+    assert_close(session.run(feeds), run_onnxruntime(model, feeds))

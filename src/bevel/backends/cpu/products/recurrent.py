@@ -176,6 +176,7 @@ def _recur(
             for state, given in zip(states, way.first_states, strict=True):
                 for chunk in k.chunks(size):
                     value = k.vector(0.0) if given is None else given.load(first + row, chunk)
-                    chunk.store(state + row * size, value)
+                    # As in ONNX Runtime, an empty sequence leaves zeros, not its first states.
+                    chunk.store(state + row * size, select(ends[row] > 0, value, 0))
         for count in k.range(steps):
             advance(way, first, rows, states, count)
