@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from bevel.jit.values import Vec
+from bevel.jit.values import BOOL, Vec
 
 
 def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
@@ -15,6 +15,12 @@ def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
 
 def sum_lanes(x: Vec) -> Vec:
     return fold_lanes(x, Vec.__add__)
+
+
+def any_lane(condition: Vec) -> Vec:
+    name = f"llvm.vector.reduce.or.v{condition.lanes}i1"
+    ref = condition.function.external("i1", name, [(condition.type, condition.ref)])
+    return Vec(condition.function, ref, BOOL)
 
 
 def sum_neighbours(vectors: Sequence[Vec], count: int) -> list[Vec]:

@@ -5,6 +5,7 @@ import pytest
 
 import bevel
 from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
+from tests.support.edges import FILLED_ATTENTION, filled_attention_feeds
 
 TYPES = {"float32": "float", "float64": "double"}
 
@@ -207,3 +208,15 @@ def test_comparisons_and_casts():
         r = Xor(b, p) s = Not(q) t = And(r, s) n = IsNaN(z) y = Or(t, n)"""
     x, z = np.array([[0.5, -0.5, -3, 0, 2, 2, 0], [0, 0, 0, 0, np.inf, -np.inf, np.nan]], "f")
     check(body, {"x": x, "z": z}, zero=np.int64(0))
+
+
+def test_where_in_attention_puts_its_fill_in_the_place_of_any_score():
+    session = bevel.Session(FILLED_ATTENTION.SerializeToString(), backends=["opencl"])
+    for feeds in filled_attention_feeds():
+        assert_close(session.run(feeds), run_onnxruntime(FILLED_ATTENTION, feeds), 1e-5)
+
+
+def test_a_constant_row_normalizes_to_zero():
+    rows = np.repeat(random_floats(20, 1) * 100, 771, axis=1)
+    model = model_of("y = LayerNormalization<epsilon=1e-12>(x, g)", {"x": rows}, g=rows[0])
+    assert not bevel.Session(model, backends=["opencl"]).run({"x": rows})["y"].any()

@@ -74,3 +74,11 @@ def test_a_pixels_few_classes(classes):
     powers, options = np.exp(x), {"axis": 1, "keepdims": True}
     actual = run(None, body, outputs="p, m, a", opset=13, fixed=True, layout="channels-last", x=x)
     assert_close(actual, [powers / powers.sum(**options), x.max(**options), x.argmax(**options)])
+
+
+@each_target
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_constant_row_normalizes_to_zero(target, layout):
+    x = np.repeat(sample((2, 40, 1)) * 100, 771, axis=2)
+    body = "y = LayerNormalization<epsilon=1e-12>(x, scale)"
+    assert not run(target, body, x=x, scale=sample((771,)), layout=layout, fixed=True).any()

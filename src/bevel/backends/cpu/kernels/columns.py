@@ -13,6 +13,7 @@ from bevel.backends.cpu.kernels.functions import log1p
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, coalesce, typical
+from bevel.jit.across import any_lane
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
@@ -22,6 +23,8 @@ from bevel.jit.vector_math import exp_negative
 _SHORT_ROW, _MANY_ROWS = 24, 256
 _BLOCK_COLUMNS = 64
 _SUMMED_PIECE = 256
+# A variance below this share of the mean's square would feel the mean's rounding error.
+_NARROW = 1e-4
 
 
 def short_rows_turned(s: Schedule, x: Tensor, axis: int) -> Tensor:
@@ -117,6 +120,27 @@ def _below_peak(shifted: Vec) -> Vec:
     return select(shifted == 0, 0, exp_negative(shifted))
 
 
+def moments(
+    k: Kernel, average: Callable[[Callable[[Vec], Vec]], Vec], lanes: int, centred: bool
+) -> tuple[Vec | float, Vec]:
+    """The mean and the variance, or 0 and the mean square. `average` takes a function of elements.
+
+    The mean comes first, so that a large one costs no accuracy. That of a nearly constant row is
+    then corrected by the mean of what is left, which takes a constant row exactly to zero.
+    """
+    if not centred:
+        return 0.0, average(lambda x: x * x)
+    mean, variance = (k.variable(k.constant(0.0, F32, lanes)) for _ in range(2))
+    left = k.variable(2)
+    with k.repeat_while(lambda: left.value > 0):
+        guess = mean.value
+        mean.value = centre = guess + average(lambda x: x - guess)
+        variance.value = average(lambda x: (deviation := x - centre) * deviation)
+        narrow = variance.value < centre * centre * _NARROW
+        left.value = select(any_lane(narrow) if lanes > 1 else narrow, left.value - 1, 0)
+    return mean.value, variance.value
+
+
 def normalize_columns(
     k: Command,
     layout: Any,
@@ -127,14 +151,11 @@ def normalize_columns(
     centred: bool,
 ) -> None:
     def normalize(rows: _Rows) -> None:
-        size = rows.length.to(F32)
-        mean = rows.sum(rows.load) / size if centred else 0.0
+        def average(term: Callable[[Vec], Vec]) -> Vec:
+            return rows.sum(lambda index: term(rows.load(index))) / rows.length.to(F32)
 
-        def squared(index: Vec) -> Vec:
-            deviation = rows.load(index) - mean
-            return deviation * deviation
-
-        factor = 1 / intrinsic("sqrt", rows.sum(squared) / size + epsilon)
+        mean, variance = moments(k, average, k.lanes, centred)
+        factor = 1 / intrinsic("sqrt", variance + epsilon)
         for index in k.range(rows.length):
             value = (rows.load(index) - mean) * factor
             weight = 1.0 if scale is None else scale[index]

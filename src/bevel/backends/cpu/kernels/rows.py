@@ -138,17 +138,12 @@ def _normalize(
     *,
     centred: bool,
 ) -> None:
-    """Finds the mean before the variance, so that a large mean costs no accuracy."""
-    size = count.to(F32)
-
     def normalize_row(row: Pointer, out: Pointer) -> None:
-        mean = reduce_row(k, count, 0.0, lambda chunk: chunk.load(row)) / size if centred else 0.0
+        def average(term: Callable[[Vec], Vec]) -> Vec:
+            return reduce_row(k, count, 0.0, lambda chunk: term(chunk.load(row))) / count.to(F32)
 
-        def squared(chunk: Chunk) -> Vec:
-            deviation = chunk.load(row) - mean
-            return deviation * deviation
-
-        factor = 1 / intrinsic("sqrt", reduce_row(k, count, 0.0, squared) / size + epsilon)
+        mean, variance = columns.moments(k, average, 1, centred)
+        factor = 1 / intrinsic("sqrt", variance + epsilon)
         for chunk in k.chunks(count):
             value = (chunk.load(row) - mean) * factor
             weight = 1.0 if scale is None else chunk.load(scale)

@@ -46,10 +46,13 @@ ALONG_ROW {
     $store
 }
 """
-# The mean comes before the variance, so that a large mean costs no accuracy.
+# The mean comes before the variance, so that a large mean costs no accuracy. Correcting it by the
+# mean of what is left takes a constant row exactly to zero.
 _NORMALIZE = """
 REDUCE(total, SUM, 0, X)
-const float mean = centred ? total / count : 0;
+const float guess = total / count;
+REDUCE(rest, SUM, 0, X - guess)
+const float mean = centred ? guess + rest / count : 0;
 REDUCE(squares, SUM, 0, (X - mean) * (X - mean))
 const float factor = 1 / sqrt(squares / count + epsilon);
 ALONG_ROW {
