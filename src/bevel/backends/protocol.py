@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
+from bevel.backends.weights import Weights
 from bevel.dims import Dim, Sizes
 from bevel.graph import Array, Graph, Node, Origin
 
 
 @dataclass(frozen=True)
 class Options:
-    """The session's choices. `argument` is what follows the colon in "name:argument"."""
+    """The session's choices. `argument` is what follows the colon in "name:argument".
+
+    `weights` holds the constants of all that the session compiles for the host.
+    """
 
     threads: int = 1
     precision: str = "float32"
     argument: str = ""
+    weights: Weights = field(default_factory=Weights, compare=False, repr=False)
 
 
 class Memory(Protocol):

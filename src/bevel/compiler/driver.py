@@ -10,12 +10,13 @@ from bevel.compiler.placement import Placer
 from bevel.compiler.programs import Programs
 from bevel.compiler.specialize.walk import specialize
 from bevel.dims import Sizes
-from bevel.graph import Graph, Model, copy_graph
+from bevel.graph import Graph, Model, copy_graph, scopes
 from bevel.program.context import Context
 from bevel.program.entry import Entry
 from bevel.program.feeds import Port
 from bevel.program.signature import Spec
 from bevel.program.variants import GraphHolder, Program, Variant
+from bevel.system.memory import release_file_pages
 
 
 class Compiler:
@@ -61,4 +62,8 @@ class Compiler:
         stretch = build.divide(done, self._programs)
         placements = build.place(stretch, self.placer, program.context)
         table = build.compile_partitions(stretch, placements, program.context)
-        return build.assemble(done, stretch, placements, table, self._programs)
+        variant = build.assemble(done, stretch, placements, table, self._programs)
+        for _, body in scopes(program.graph):
+            for value in body.constants:
+                release_file_pages(value.contents)
+        return variant

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,15 +10,18 @@ from typing import Any
 
 # A fork takes locks in the reverse order of their registration, and the linker's is the inner one.
 import bevel.jit.code  # noqa: F401
+from bevel.backends.weights import Weights
 from bevel.errors import BevelError, printable
 from bevel.graph.collector import collector_paused
 from bevel.lazy import lazy
 from bevel.program.progress import progress
+from bevel.system.memory import trim_heap
 from bevel.system.process import hold_over_forks
 
 # One thread compiles at a time, and a fork waits for it, so that no child inherits half the work.
 _lock = threading.RLock()
 hold_over_forks(_lock)
+_MUCH_GARBAGE_BYTES = 8 << 20
 
 
 class Context:
@@ -26,6 +30,7 @@ class Context:
     def __init__(self, open_compiler: Callable[[Context], Any]) -> None:
         self.open_compiler = open_compiler
         self.compiled_count = 0
+        self.weights = Weights()
         self._warnings: dict[str, str] = {}
         self._logged_count = 0
         self._report: Callable[[str], None] | None = None
@@ -42,11 +47,16 @@ class Context:
             if self._report is not None:
                 yield
                 return
+            offered = self.weights.offered_bytes
             try:
                 with progress("compiling") as self._report, collector_paused(), _explained():
                     yield
             finally:
                 self._report = None
+        if self.weights.offered_bytes - offered > _MUCH_GARBAGE_BYTES:
+            # The graphs that held folded weights are cyclic, and young, as collection was paused.
+            gc.collect(1)
+            trim_heap()
         # Not under the lock, since a fork holds that of `logging` while it waits for this one.
         self.log_warnings()
 
@@ -67,7 +77,7 @@ class Context:
             logging.getLogger("bevel").warning("%s", message)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_warnings": self._warnings, "compiled_count": self.compiled_count}
+        return {name: vars(self)[name] for name in ("_warnings", "compiled_count", "weights")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _logged_count=0, _report=None)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
-from weakref import WeakSet
+from typing import Any, TypeAlias
+from weakref import WeakSet, ref
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from bevel.runtime.loops import run_loop
 from bevel.runtime.shortcut import make_shortcut, no_shortcut
 
 OUT_OF_MEMORY = "there is not enough memory to run this feed"
+
+_Key: TypeAlias = tuple[Any, ...]
+"""It starts with a weak reference to a program, so that one which is evicted can be freed."""
 
 _MOST_BINDINGS = 256
 _MOST_HEAVY_BINDINGS = 8
@@ -40,10 +43,11 @@ class Executor:
         self.arena_bytes = 0
         self.shortcut: Shortcut = no_shortcut
         self._arenas: dict[int, Arena] = {}
-        self._bindings: dict[Hashable, Binding] = {}
+        self._bindings: dict[_Key, Binding] = {}
         self._settled: WeakSet[Binding] = WeakSet()
         self._held_bytes = 0
         self._large_runs = 0
+        self._compiled_count = 0
 
     def find(self, program: Program, arrays: Sequence[Any], *outer: Any) -> Binding | None:
         """The binding for arrays that a variant takes as they are. It compiles nothing.
@@ -51,7 +55,7 @@ class Executor:
         `outer` has the values of the symbols that the program inherits.
         """
         try:
-            key = (program, outer, *map(_describe, arrays))
+            key = (ref(program), outer, *map(_describe, arrays))
         except AttributeError:
             return None
         binding = self._bindings.get(key)
@@ -59,13 +63,14 @@ class Executor:
             for index, contents in binding.read:
                 if arrays[index].tobytes() != contents:
                     read = tuple([(i, arrays[i].tobytes()) for i, _ in binding.read])
-                    binding = self._bindings.get((key, read))
+                    binding = self._bindings.get((*key, read))
                     break
         if binding is None and all(map(is_well_formed, arrays)):
             inherited = dict(zip(program.inherited, outer, strict=True)) if outer else {}
             if match := program.first_match(list(map(spec_of, arrays)), inherited):
                 binding = Binding(*match, arrays)
-                self._remember([key, (key, binding.read)] if binding.read else [key], binding)
+                self._forget_evicted(program.context.compiled_count)
+                self._remember([key, (*key, binding.read)] if binding.read else [key], binding)
         return binding
 
     def bind(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Binding:
@@ -163,7 +168,7 @@ class Executor:
             binding.unsettle()
         self._settled.clear()
 
-    def _remember(self, keys: Sequence[Hashable], binding: Binding) -> None:
+    def _remember(self, keys: Sequence[_Key], binding: Binding) -> None:
         bindings = self._bindings
         for key in keys:
             self._forget(key)
@@ -175,6 +180,14 @@ class Executor:
             bindings[key] = binding
             self._held_bytes += binding.held_bytes
 
-    def _forget(self, key: Hashable) -> None:
+    def _forget_evicted(self, compiled_count: int) -> None:
+        """A program is evicted only to make room for one that gets compiled."""
+        if compiled_count != self._compiled_count:
+            self._compiled_count = compiled_count
+            for key in list(self._bindings):
+                if key[0]() is None:
+                    self._forget(key)
+
+    def _forget(self, key: _Key) -> None:
         if (binding := self._bindings.pop(key, None)) is not None:
             self._held_bytes -= binding.held_bytes

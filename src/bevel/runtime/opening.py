@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -118,6 +119,7 @@ def _compiler(
     # A warm start runs stored variants, and so never imports the compiler.
     from bevel.compiler.driver import Compiler
 
+    options = replace(options, weights=context.weights)
     backends = [open_backend(item, options) for item in wanted]
     named = {backend.name: backend for backend in reversed(backends)}
     named |= {n: b for n, b in zip(wanted, backends, strict=True) if isinstance(n, str)}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -55,13 +56,24 @@ def map_file(file: BinaryIO) -> memoryview:
 
 
 def release_file_pages(array: Array) -> None:
-    """If the array is of a mapped file, takes that file's pages out of this process's memory."""
+    """If the array is of a mapped file, takes its pages out of this process's memory."""
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
-        with suppress(AttributeError):
-            owner.madvise(mmap.MADV_DONTNEED)
+    if isinstance(owner, mmap.mmap) and array.nbytes >= mmap.PAGESIZE:
+        whole = np.frombuffer(owner, np.uint8)
+        low, high = (end - whole.ctypes.data for end in byte_bounds(array))
+        # Reading a page may have mapped its neighbours, up to a huge page of them.
+        low, high = low - low % HUGE_PAGE, high + -high % HUGE_PAGE
+        if not whole.flags.writeable:
+            with suppress(AttributeError, OSError):
+                owner.madvise(mmap.MADV_DONTNEED, low, high - low)
+
+
+def trim_heap() -> None:
+    """Has glibc give back the free pages that lie between allocations, which it would keep."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _aligned(block: Array, size: int, alignment: int) -> Array:

@@ -10,14 +10,10 @@ from bevel.backends.cpu.table import CommandTable, Relocations
 from bevel.backends.known import KnownValues
 from bevel.backends.protocol import Buffer
 from bevel.backends.tensor import Storage, Tensor
+from bevel.backends.weights import Block
 from bevel.dims import Dim, Evaluator, Expr, ceil_div
-from bevel.graph import Array
 from bevel.jit import commands
 from bevel.jit.cpython import compile_runner
-from bevel.system.memory import aligned_bytes
-
-# A constant this large, already in order, is read where the model holds it.
-_IN_PLACE_BYTES = 1 << 20
 
 
 def assemble(schedule: Schedule) -> CommandTable:
@@ -66,7 +62,8 @@ def assemble(schedule: Schedule) -> CommandTable:
         ),
         in_arena=Relocations.of(places.in_arena),
         in_weights=Relocations.of(places.in_weights),
-        weights=places.weights,
+        weights=list(places.blocks),
+        weight_bytes=places.weight_bytes,
         known=KnownValues(s.known for s in lives if s.known is not None),
         known_count=len(places.known_offsets),
     )
@@ -100,8 +97,10 @@ class _Places:
         self._arena_slot = commands.FIRST_TENSOR + schedule.tensor_count
         self._buffer: dict[Storage, int] = {}
         self._state: dict[Storage, Dim] = {}
-        self._weight: dict[Storage, tuple[int, int]] = {}
-        self.weights = self._gather({s: s.array for s in lives if s.array is not None})
+        self._weight = schedule.constants.finish()
+        self.blocks: dict[Block, int] = {}
+        sizes = {at: s.array.nbytes for s, at in self._weight.items() if s.array is not None}
+        self.weight_bytes = sum(sizes.values())
         for storage, (first, last) in lives.items():
             if storage.array is not None or storage.slot is not None:
                 continue
@@ -119,7 +118,7 @@ class _Places:
         storage, offset = tensor.storage, tensor.offset * tensor.dtype.itemsize
         if storage in self._weight:
             block, start = self._weight[storage]
-            self.in_weights.append((position, block))
+            self.in_weights.append((position, self.blocks.setdefault(block, len(self.blocks))))
             return [commands.ABSOLUTE, start + offset, 0]
         if storage in self._state:
             return [commands.STATE, self._state[storage] + offset, 0]
@@ -127,23 +126,3 @@ class _Places:
             return [storage.slot, offset, 0]
         self.in_arena.append((position, self._buffer[storage]))
         return [self._arena_slot, offset, storage.size if storage.per_thread else 0]
-
-    def _gather(self, arrays: dict[Storage, Array]) -> list[Array]:
-        """Puts the constants in one block, in the order of their use, so that huge pages fit."""
-        large: list[Array] = []
-        size = 0
-        for storage, array in arrays.items():
-            in_order = array.flags.c_contiguous and array.flags.aligned
-            if array.nbytes >= _IN_PLACE_BYTES and in_order and storage.name:
-                large.append(array.reshape(-1).view(np.uint8))
-                self._weight[storage] = (len(large), 0)
-            else:
-                self._weight[storage] = (0, size)
-                size += -(-array.nbytes // 64) * 64
-        block = aligned_bytes(size)
-        for storage, array in arrays.items():
-            number, start = self._weight[storage]
-            if number == 0:
-                place = block[start : start + array.nbytes].view(array.dtype)
-                place.reshape(array.shape)[...] = array
-        return [block, *large]

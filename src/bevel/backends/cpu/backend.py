@@ -14,6 +14,7 @@ from bevel.graph import Graph, Node
 from bevel.jit.halves import multiplies_pairs
 from bevel.jit.target import Target, host_target
 from bevel.passes.fuse import fuse
+from bevel.system.memory import release_file_pages
 
 # Importing a module of kernels registers its operators.
 for _package in (kernels, products, int8):
@@ -38,7 +39,10 @@ class CpuBackend:
         return declines(node)
 
     def compile(self, partition: Graph) -> Compiled:
+        originals = [value.contents for value in partition.constants]
         fuse(partition)
+        for array in originals:
+            release_file_pages(array)
         schedule = Schedule(self.target, self.options)
         results = schedule.add_graph(partition, [schedule.port(v) for v in partition.inputs])
         for value, tensor in zip(partition.outputs, results, strict=True):

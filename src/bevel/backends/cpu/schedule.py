@@ -11,6 +11,7 @@ from bevel.backends.cpu.destinations import Destinations, Margins
 from bevel.backends.cpu.registry import EMITTERS, MARGINS, is_free
 from bevel.backends.protocol import KernelInfo, Options
 from bevel.backends.tensor import Storage, Tensor, dense_strides, typical
+from bevel.backends.weights import Constants
 from bevel.dims import Dim, ceil_div, product
 from bevel.graph import Array, DType, Graph, Node, Value, merged_origins, present
 from bevel.jit.code import Code
@@ -20,6 +21,7 @@ from bevel.jit.target import Target
 from bevel.jit.values import F32, I64
 from bevel.ops.cost import flops
 from bevel.ops.traits import is_random
+from bevel.system.memory import release_file_pages
 
 
 @dataclass(eq=False)
@@ -55,6 +57,7 @@ class Schedule:
         self.threads = options.threads
         self.precision = options.precision
         self.calls: list[Call] = []
+        self.constants = Constants(options.weights)
         self.tensor_count = 0
         self._tensors: dict[Value, Tensor] = {}
         self._shared: dict[Hashable, Tensor] = {}
@@ -134,6 +137,8 @@ class Schedule:
         Arguments are tensors, dims and floats, or tuples of them, and are passed at run time, so
         other values reuse the compiled kernel. `complaint` is the message if `k.check` fails, with
         the detail in place of `{}`. `jump` is where `k.jump_if` goes.
+
+        A constant, such as `Tensor.of(packed)`, goes to the session's one copy of those bytes.
         """
         if items == 0:
             return
@@ -142,6 +147,7 @@ class Schedule:
         def describe(argument: Tensor | Dim | float) -> PointerTo | DType:
             flat.append(argument)
             if isinstance(argument, Tensor):
+                self.constants.add(argument.storage)
                 return PointerTo(argument.dtype)
             return F32 if isinstance(argument, float) else I64
 
@@ -197,6 +203,9 @@ class Schedule:
             nodes = [waiting.pop(node), node] if node in waiting else [node]
             with self.writing(nodes, self._is_steady(nodes)) as calls:
                 results = self.emit(nodes[0], epilogue=node if len(nodes) > 1 else None)
+            for read in present(nodes[0].inputs):
+                if read.data is not None:
+                    release_file_pages(read.data)
             if calls and not node.subgraphs:
                 heaviest = max(calls, key=lambda call: typical(call.items * call.cost))
                 heaviest.info = heaviest.info._replace(flops=sum(map(flops, nodes)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from bevel.backends.known import KnownValues
 from bevel.backends.protocol import Buffer, Compiled, KernelInfo, Launch
+from bevel.backends.weights import Block
 from bevel.dims import INT64_MAX, INT64_MIN, Evaluator, Sizes
 from bevel.errors import BevelError
 from bevel.graph import Array
@@ -71,12 +72,10 @@ class CommandTable(Compiled):
     varying: Relocations
     in_arena: Relocations
     in_weights: Relocations
-    weights: Sequence[Array]
+    weights: Sequence[Block]
+    weight_bytes: int
     known: KnownValues
     known_count: int
-
-    def __post_init__(self) -> None:
-        self.weight_bytes = sum(block.nbytes for block in self.weights)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_linked"}
@@ -86,7 +85,7 @@ class CommandTable(Compiled):
         (runner, *addresses), linker = link([self.runner, *self.codes])
         table = self.template.copy()
         table[self.starts[:-1]] = addresses
-        self.in_weights.apply(table, [block.ctypes.data for block in self.weights])
+        self.in_weights.apply(table, [block.memory.ctypes.data for block in self.weights])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
         context[commands.END], context[commands.THREADS] = len(table), self.threads
         context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
