@@ -13,7 +13,7 @@ from bevel.graph import Graph, Node, TensorType, Value, extract, present
 from bevel.ops import contents, infer_node
 from bevel.ops.inference import resolved_type
 from bevel.ops.long_tail import onnx_types
-from bevel.ops.registry import UNINFERRED, NoRule
+from bevel.ops.registry import RULES, UNINFERRED, NoRule
 from bevel.ops.traits import having
 from bevel.ops.validate import validate
 from bevel.passes.control_types import CONTROL_TYPES
@@ -155,7 +155,7 @@ class _Inference:
     def _is_call(self, node: Node) -> bool:
         """Whether the node is a function of the model's, or may be one of Bevel's lowerings."""
         if node.domain == "com.microsoft":
-            return True
+            return node.op not in RULES
         return bool(self._functions) and (node.op, node.meta.get("overload", "")) in self._functions
 
     def _call_types(self, call: Node) -> list[TensorType]:

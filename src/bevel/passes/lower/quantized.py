@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bevel.dims import Facts
+from bevel.dims import Facts, less_equal
 from bevel.graph import Node, Value
 from bevel.ops.quantized import converts_bytes, has_fixed_weights
 from bevel.passes.lower.registry import lowering
@@ -89,11 +89,13 @@ def _in_exact_pieces(
     patch: Patch, op: str, factors: list[tuple[Value, int]], width: int, **attributes: object
 ) -> Value:
     """A product of floats that hold integers, cut along each factor's axis to keep it exact."""
-    depth = patch.graph.facts.concrete(factors[1][0].shape[factors[1][1]])
-    total = None
-    for start in range(0, max(depth, 1), width):
+    facts, depth = patch.graph.facts, factors[1][0].shape[factors[1][1]]
+    count, total = 1, None
+    while not facts.decide(less_equal(depth, count * width), usually=True):
+        count += 1
+    for start in range(0, count * width, width):
         pieces = [
-            x if depth <= width else patch.add("Slice", x, [start], [start + width], [axis])
+            x if count == 1 else patch.add("Slice", x, [start], [start + width], [axis])
             for x, axis in factors
         ]
         part = patch.cast(patch.add(op, *pieces, **attributes), np.int32)

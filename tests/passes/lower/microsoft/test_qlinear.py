@@ -82,7 +82,7 @@ def test_an_lstm_with_quantized_weights_differs_only_by_the_rounding_of_its_inpu
     assert_close(*both("float[T,1,3] x", "y, h, c", call, feeds, **constants), 2e-2)
 
 
-@pytest.mark.parametrize("call", ["QLinearAdd(x)", "QGemm(x, x)", "Gelu(x)"])
+@pytest.mark.parametrize("call", ["QLinearAdd(x)", "QGemm(x, x)", "Inverse(x)"])
 def test_any_other_node_is_refused_with_the_way_to_run_it(call):
     model = onnx_bytes(f"{HEAD} g (float[2] x) => (y) {{ y = com.microsoft.{call} }}")
     with pytest.raises(BevelError, match="add 'onnxruntime' to the backends"):
