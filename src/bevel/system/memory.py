@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
+_MAP_FIXED = 0x10
 
 
 def address_of(array: Array) -> int:
@@ -49,10 +51,29 @@ def lasting_words(count: int) -> Array:
 
 
 def map_file(file: BinaryIO) -> memoryview:
-    """The whole of an open file, read-only. Pages are read as they are touched."""
-    if os.fstat(file.fileno()).st_size == 0:
+    """The whole of an open file, read-only. Pages are read as they are touched.
+
+    Python's mapping of a file keeps a descriptor open, and a process has few. So Python maps only
+    blank pages, which it frees in time, and the file is laid over them.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if size == 0:
         return memoryview(b"")
-    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    alignment = HUGE_PAGE if size >= HUGE_PAGE else mmap.PAGESIZE
+    pages = mmap.mmap(-1, size + alignment - mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    address = np.frombuffer(pages, np.uint8).ctypes.data
+    start = -address % alignment
+    flags = mmap.MAP_SHARED | _MAP_FIXED
+    if _system_mmap()(address + start, size, mmap.PROT_READ, flags, file.fileno(), 0) == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memoryview(pages)[start : start + size]
+
+
+@cache
+def _system_mmap() -> Any:
+    call, word = ctypes.CDLL(None, use_errno=True).mmap, ctypes.c_ssize_t
+    call.argtypes, call.restype = [word, word, *[ctypes.c_int] * 3, word], word
+    return call
 
 
 def release_file_pages(array: Array) -> None:

@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import onnx
 import pytest
@@ -100,3 +102,18 @@ def test_bytes_cannot_reach_for_files(tmp_path, monkeypatch):
     (tmp_path / "w.bin").write_bytes(W.tobytes())
     with pytest.raises(BevelError, match="only if the model is loaded from a path"):
         bevel.load(write(tmp_path).read_bytes())
+
+
+def test_a_thousand_data_files_need_no_descriptors(tmp_path):
+    names = [f"w{number}" for number in range(1100)]
+    weights = {name: np.full(300, number, np.float32) for number, name in enumerate(names)}
+    proto = onnx_model(f"g (float[300] x) => (y) {{ y = Sum(x, {', '.join(names)}) }}", **weights)
+    options = {"save_as_external_data": True, "all_tensors_to_one_file": False}
+    onnx.save(proto, tmp_path / "m.onnx", **options)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        session = bevel.Session(tmp_path / "m.onnx", backends=["reference"])
+        assert set(session.run({"x": np.zeros(300, np.float32)})["y"]) == {1100 * 1099 / 2}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
