@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bevel.errors import BevelError
 from bevel.graph import Graph, Model, Node, Quantization, TensorType, Value
 from bevel.linking import link
+from bevel.system.interrupts import whole_imports
 
 __version__ = "0.1.0"
 
@@ -34,7 +35,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _LATE:
             raise AttributeError(f"module 'bevel' has no attribute {name!r}")
-        found = globals()[name] = getattr(import_module(_LATE[name]), name)
+        with whole_imports():
+            found = globals()[name] = getattr(import_module(_LATE[name]), name)
         return found
 
 

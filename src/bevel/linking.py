@@ -1,9 +1,12 @@
 """Gives `Graph` and `Model` the rules and writers of later layers, imported on first use."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 
 from bevel.graph import Graph, Model, Node
 from bevel.graph.services import services
+from bevel.system.interrupts import whole_imports
 
 
 def link() -> None:
@@ -11,17 +14,25 @@ def link() -> None:
 
 
 def _define(node: Node) -> None:
+    _definer()(node)
+
+
+@cache
+@whole_imports()
+def _definer() -> Callable[[Node], None]:
     from bevel.passes.ranks import define_with_bodies
 
-    define_with_bodies(node)
+    return define_with_bodies
 
 
+@whole_imports()
 def _infer_types(graph: Graph, strict: bool) -> None:
     from bevel.passes.ranks import infer_with_ranks
 
     infer_with_ranks(graph, strict)
 
 
+@whole_imports()
 def _write(model: Model, path: str | os.PathLike[str]) -> None:
     from bevel.formats import save
 

@@ -15,6 +15,7 @@ from bevel.errors import BevelError, printable
 from bevel.graph.collector import collector_paused
 from bevel.lazy import lazy
 from bevel.program.progress import progress
+from bevel.system.interrupts import whole_imports
 from bevel.system.memory import trim_heap
 from bevel.system.process import hold_over_forks
 
@@ -50,7 +51,8 @@ class Context:
             offered = self.weights.offered_bytes
             try:
                 with progress("compiling") as self._report, collector_paused(), _explained():
-                    yield
+                    with whole_imports():
+                        yield
             finally:
                 self._report = None
         if self.weights.offered_bytes - offered > _MUCH_GARBAGE_BYTES:

@@ -21,6 +21,7 @@ from bevel.runtime.opening import (
     open_model,
 )
 from bevel.runtime.runner import Runner
+from bevel.system.interrupts import whole_imports
 
 if TYPE_CHECKING:
     from bevel.report.plan import Plan, Profile
@@ -44,7 +45,8 @@ class Session:
     ) -> None:
         options = checked_options(threads, precision)
         backends, pins = checked_backends(backends), checked_pins(pins)
-        self._model = open_model(model, backends, pins, options)
+        with whole_imports():
+            self._model = open_model(model, backends, pins, options)
         self.threads = options.threads
         self.precision = precision
         self.backends = self._model.backends

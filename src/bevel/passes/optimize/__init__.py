@@ -13,12 +13,14 @@ from bevel.passes.optimize.folding import fold
 from bevel.passes.optimize.fusions import drop_identities, fuse
 from bevel.passes.optimize.shapes import rewrite_shapes
 from bevel.passes.optimize.weights import share_weights
+from bevel.system.interrupts import whole_imports
 
 _MOST_ROUNDS = 12
 # Before this, operators broadcast by attributes, which no rule here knows.
 _FIRST_OPSET = 7
 
 
+@whole_imports()
 @collector_paused()
 def optimize(model: Model | Source, shapes: Mapping[str, Sequence[int]] | None = None) -> Model:
     """A new model with the same inputs, outputs and opset, and fewer nodes and weights.

@@ -25,6 +25,7 @@ from bevel.passes.select.naming import (
     listed,
     one_or_many,
 )
+from bevel.system.interrupts import whole_imports
 
 logger = logging.getLogger("bevel")
 
@@ -91,6 +92,7 @@ def choose(
         return found.popitem()[1]
 
 
+@whole_imports()
 @collector_paused()
 def as_model(model: Model, choice: Choice, *, untyped_outputs: bool = False) -> Model:
     """The chosen nodes, fit to be written, and numbered as they then will be."""
