@@ -25,7 +25,7 @@ def runnable_graph(model: Model) -> Graph:
 
         graph = lower(model)
     give_origins(graph)
-    if model.meta.get("external_files"):
+    if model.meta.get("external_files") and not model.meta.get("weights_are_in_cache"):
         _own_weights(graph)
     return graph
 

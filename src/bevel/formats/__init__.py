@@ -4,7 +4,7 @@ import io
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
@@ -13,6 +13,9 @@ from bevel.formats.hub import HubFile
 from bevel.formats.neighbours import check_replaceable
 from bevel.graph import Model
 from bevel.graph.collector import collector_paused
+
+if TYPE_CHECKING:
+    from bevel.formats.onnx.external import ExternalData
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -34,6 +37,15 @@ def load(source: Source) -> Model:
 
     The format is found from the content.
     """
+    return _load(source, is_mapped=False)
+
+
+def load_mapped(source: Source) -> Model:
+    """As `load`, but an ONNX file's large weights are views of it, and change if it does."""
+    return _load(source, is_mapped=True)
+
+
+def _load(source: Source, *, is_mapped: bool) -> Model:
     content: bytes | Path
     if isinstance(source, bytes | bytearray | memoryview):
         name, content = "", bytes(source)
@@ -42,7 +54,7 @@ def load(source: Source) -> Model:
     else:
         raise BevelError(f"a model is loaded from a path or bytes, not a {type(source).__name__}")
     try:
-        model = _read(content, name)
+        model = _read(content, name, is_mapped)
     except (BevelError, OSError) as error:
         reason = getattr(error, "strerror", None) or error
         raise BevelError(f"cannot load {quoted(name) if name else 'the model'}: {reason}") from None
@@ -97,12 +109,14 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 @collector_paused()
-def _read(content: bytes | Path, name: str) -> Model:
+def _read(content: bytes | Path, name: str, is_mapped: bool) -> Model:
     path = content if isinstance(content, Path) else None
     with open(content, "rb") if isinstance(content, Path) else io.BytesIO(content) as file:
         # What is no model is refused from its first bytes, however large it is.
         head = file.read(HEAD_BYTES)
         form = detect(head)
+        if is_mapped and path and form == "onnx":
+            return _read_onnx_mapped(file, path, name)
         if file.seekable():
             file.seek(0)
             head = b""
@@ -111,11 +125,24 @@ def _read(content: bytes | Path, name: str) -> Model:
         model: Model = import_module("bevel.formats.tflite").read(data, name)
         return model
     from bevel.formats.onnx import read_model
-    from bevel.formats.onnx.external import ExternalData
     from bevel.formats.onnx.parsing import parse
 
     proto = parse(data, form)
     del data  # The reader copies the weights once more, and three copies need not be alive.
+    return read_model(proto, _external_data(path, name))
+
+
+def _read_onnx_mapped(file: BinaryIO, path: Path, name: str) -> Model:
+    from bevel.formats.onnx import read_model
+    from bevel.formats.onnx.parsing import parse_skimmed
+
+    external = _external_data(path, name)
+    external.map_own(file)
+    return read_model(parse_skimmed(file), external)
+
+
+def _external_data(path: Path | None, name: str) -> "ExternalData":
+    from bevel.formats.onnx.external import ExternalData
+
     remote = HubFile.parse(name)
-    fetch = remote and (lambda location: remote.beside(location).download())
-    return read_model(proto, ExternalData(path, fetch))
+    return ExternalData(path, remote and (lambda location: remote.beside(location).download()))

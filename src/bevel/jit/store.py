@@ -87,11 +87,12 @@ def personal_copy(path: Path, user: int) -> Path:
 
 
 @contextmanager
-def new_entry(path: Path, size: int) -> Iterator[BinaryIO]:
-    """Yields a file for `size` bytes, and makes room for them. A failure is raised, and noted."""
+def new_entry(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file, and makes room for what is written to it. A failure is raised, and noted."""
     try:
         with disposable_write(path) as file:
             yield file
+            size = file.seek(0, os.SEEK_END)
         used.add(path)
         _count(size)
     except OSError as error:
@@ -115,7 +116,7 @@ def read(section: str, name: str) -> bytes | None:
 def write(section: str, name: str, data: bytes) -> None:
     if (place := folder(section)) is not None:
         content = _checksum(name, data) + data
-        with suppress(OSError), new_entry(place / name, len(content)) as file:
+        with suppress(OSError), new_entry(place / name) as file:
             file.write(content)
 
 

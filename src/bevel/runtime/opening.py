@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
-from bevel.graph import Graph, Model, scopes, walk
+from bevel.graph import Model
 from bevel.jit import store
 from bevel.program.context import Context
 from bevel.program.progress import progress
 from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import Frozen
+from bevel.runtime.cache.originals import arrays_of, read_into
 from bevel.runtime.cache.storing import STORABLE_BACKENDS, Shelf
 from bevel.runtime.compiled_model import CompiledModel
 from bevel.system.cores import default_threads
@@ -70,9 +71,27 @@ def open_model(
         compiled.contents = contents
         compiled.context.log_warnings()
         return compiled
-    context = Context(open_compiler)
+    try:
+        compiled, size = _compile(source, Context(open_compiler), contents, shelf)
+    finally:
+        if shelf is not None:
+            shelf.discard_draft()
+    store.warn_of_trouble()
+    _collect_garbage(size)
+    return compiled
+
+
+def _compile(
+    source: Source, context: Context, contents: Contents | None, shelf: Shelf | None
+) -> tuple[CompiledModel, int]:
+    """Also gives the bytes of the model's weights that are in memory."""
     with progress("reading the model"):
-        model = source if isinstance(source, Model) else formats.load(source)
+        if isinstance(source, Model):
+            model = source
+        elif shelf is None or contents is None:
+            model = formats.load(source)
+        else:
+            model = read_into(shelf, source, contents)
     with context.compiling():
         compiled = CompiledModel(model, context)
         compiled.compile_ahead()
@@ -83,17 +102,8 @@ def open_model(
                 if shelf is not None and contents.has_settled_weights():
                     compiled.keep = shelf.save
         compiled.keep_new_variants()
-    store.warn_of_trouble()
-    size = _weight_bytes(model.graph)
-    del model
-    _collect_garbage(size)
-    return compiled
-
-
-def _weight_bytes(graph: Graph) -> int:
-    constants = (value.data for _, body in scopes(graph) for value in body.values.values())
-    attributes = (each for node in walk(graph) for each in node.attributes.values())
-    return sum(getattr(each, "nbytes", 0) for each in (*constants, *attributes))
+    in_memory = () if model.meta.get("weights_are_in_cache") else arrays_of(model.graph)
+    return compiled, sum(array.nbytes for array in in_memory)
 
 
 def _collect_garbage(weight_bytes: int) -> None:

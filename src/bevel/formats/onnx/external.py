@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from bevel.ops.onnx_core.messages import TensorProto
 from bevel.ops.protos import array_from_proto, array_to_proto, checked_shape, dtype_from_code
 from bevel.system.memory import map_file
 
+OWN_FILE = "\0own"
+"""The location of a tensor that was left in the model's own file. No file can have this name."""
+
 
 class ExternalData:
     """Reads tensors from the files beside `model`. `fetch` is asked for each of them first."""
@@ -25,6 +29,9 @@ class ExternalData:
         self._contents: dict[str, memoryview] = {}
         self.paths: list[Path] = []
 
+    def map_own(self, file: BinaryIO) -> None:
+        self._contents[OWN_FILE] = map_file(file)
+
     def read(self, proto: TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in proto.external_data}
         location = fields.get("location", "")
@@ -34,9 +41,9 @@ class ExternalData:
         size = -(-math.prod(shape) * element_bits(dtype) // 8)
         offset, length = _number(fields, "offset", 0), _number(fields, "length", size)
         if length not in (size, 0):
+            what = "data" if location == OWN_FILE else f"external data, {length:,} bytes,"
             raise BevelError(
-                f"the size of its external data, {length:,} bytes, disagrees with its shape, "
-                f"{TensorType(dtype, shape)}"
+                f"the size of its {what} disagrees with its shape, {TensorType(dtype, shape)}"
             )
         if location not in self._contents:
             self._contents[location] = self._map(location)

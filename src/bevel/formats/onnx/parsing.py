@@ -1,14 +1,18 @@
 """ONNX's binary and text forms, as messages."""
 
+import os
 import warnings
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 
 from bevel.errors import BevelError, printable
+from bevel.formats.onnx.skimming import skim
 from bevel.ops.onnx_core.messages import ModelProto
 
 # Protobuf's limit for one message.
 _MOST_BYTES = (2 << 30) - 1
+_TOO_LARGE = "it is over 2 GB, which no ONNX file can be; weights that large need external data"
 
 
 def parse(data: bytes, form: str) -> ModelProto:
@@ -25,11 +29,19 @@ def parse(data: bytes, form: str) -> ModelProto:
     return proto
 
 
+def parse_skimmed(file: BinaryIO) -> ModelProto:
+    """A binary file, with its large tensors left in it as external data."""
+    size = os.fstat(file.fileno()).st_size
+    if size > _MOST_BYTES:
+        raise BevelError(_TOO_LARGE)
+    return parse(skim(file.fileno(), size), "onnx")
+
+
 def _why_not(data: bytes) -> str:
     if len(data) > _MOST_BYTES:
-        return "it is over 2 GB, which no ONNX file can be; weights that large need external data"
+        return _TOO_LARGE
     # Writers put the IR version first.
-    if data[0] == ModelProto.IR_VERSION_FIELD_NUMBER << 3:
+    if data.startswith(bytes([ModelProto.IR_VERSION_FIELD_NUMBER << 3])):
         return "it starts as an ONNX model does, but is truncated or damaged"
     return "it is not an ONNX, TFLite or Circle model"
 

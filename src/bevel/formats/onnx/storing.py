@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
 from bevel.formats.onnx.pairing import store_pair
+from bevel.formats.onnx.skimming import field_header
 from bevel.formats.onnx.text import as_text
 from bevel.formats.onnx.writer import write_model
 from bevel.graph import Array, Model
@@ -95,7 +96,9 @@ def _write_inline(proto: ModelProto, large: _Tensors, file: BinaryIO) -> None:
     graph = proto.graph.SerializeToString()
     proto.ClearField("graph")
     size = len(graph) + sum(len(header) + data.nbytes for header, data in pieces)
-    file.writelines([proto.SerializeToString(), _field(ModelProto.GRAPH_FIELD_NUMBER, size), graph])
+    file.writelines(
+        [proto.SerializeToString(), field_header(ModelProto.GRAPH_FIELD_NUMBER, size), graph]
+    )
     for header, data in pieces:
         file.write(header)
         file.writelines(_chunks(data))
@@ -105,17 +108,8 @@ def _tensor_header(tensor: TensorProto, size: int) -> bytes:
     """An initializer, up to the `size` bytes of raw data that end it."""
     fields: bytes = tensor.SerializeToString()
     if size:
-        fields += _field(TensorProto.RAW_DATA_FIELD_NUMBER, size)
-    return _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(fields) + size) + fields
-
-
-def _field(number: int, size: int) -> bytes:
-    """What precedes `size` bytes in protobuf's encoding: a tag, and the size as a varint."""
-    encoded = bytearray([number << 3 | 2])
-    while size >= 0x80:
-        encoded.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*encoded, size])
+        fields += field_header(TensorProto.RAW_DATA_FIELD_NUMBER, size)
+    return field_header(GraphProto.INITIALIZER_FIELD_NUMBER, len(fields) + size) + fields
 
 
 def _chunks(data: Array) -> Iterator[Any]:

@@ -13,6 +13,7 @@ class Contents:
     def __init__(self, path: Path) -> None:
         self._opened = time.time_ns()
         self._status = digests.status_of(path)
+        self.size = self._status[2]
         self.path = path.absolute()
         self.digest = digests.file_digest(path)
         self.external: list[tuple[str, str]] = []

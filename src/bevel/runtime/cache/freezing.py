@@ -13,7 +13,7 @@ from bevel.graph import Array, Graph, Node, Value
 _NODE_FIELDS = [name for name in Node.__slots__ if name not in ("graph", "inputs", "outputs")]
 _VALUE_FIELDS = [name for name in Value.__slots__ if name not in ("graph", "producer", "uses")]
 _GRAPH_FIELDS = ("name", "opsets", "input_ids", "output_ids", "facts", "meta")
-_LARGE_BYTES = 1024
+LARGE_BYTES = 1024
 
 
 class GraphPickler(pickle.Pickler):
@@ -62,7 +62,7 @@ class _Freezing(GraphPickler):
         self.weights: list[Array] = []
 
     def reducer_override(self, thing: Any) -> Any:
-        if type(thing) is not np.ndarray or thing.nbytes < _LARGE_BYTES:
+        if type(thing) is not np.ndarray or thing.nbytes < LARGE_BYTES:
             return super().reducer_override(thing)
         self.weights.append(thing)
         return _Weight, (len(self.weights) - 1,)

@@ -61,7 +61,7 @@ def share(entries: Iterable[Path], readers: Readers) -> None:
                 entry.chmod(0o640)
             if readers.user is not None:
                 copy = store.personal_copy(entry, readers.user)
-                with open(entry, "rb") as old, store.new_entry(copy, entry.stat().st_size) as new:
+                with open(entry, "rb") as old, store.new_entry(copy) as new:
                     shutil.copyfileobj(old, new)
                     give_to(new.fileno(), user=readers.user)
 

@@ -1,46 +1,36 @@
 """Compiled models in the cache, so that a warm start neither parses nor compiles anything.
 
-An entry is a checksum of the rest, the length of a table, the table, and then a pickle and its
-arrays. The arrays are mapped: processes share them, and those never used are never read.
+An entry's buffers are a pickle and its arrays.
 """
 
 from __future__ import annotations
 
 import io
-import json
 import os
 import pickle
 import sys
-import time
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import llvmlite
 import numpy as np
 
 from bevel.errors import BevelError
+from bevel.graph import Array
 from bevel.jit import store
 from bevel.jit.target import runnable_targets
-from bevel.runtime.cache import digests, sharing
+from bevel.runtime.cache import digests, entry_file, sharing
 from bevel.runtime.cache.contents import Contents
+from bevel.runtime.cache.entry_file import Draft
 from bevel.runtime.cache.freezing import GraphPickler
 from bevel.runtime.compiled_model import CompiledModel
-from bevel.system.memory import map_file, mapped_bytes
 
 STORABLE_BACKENDS = ("cpu", "reference")
 
-_CHECKSUM_BYTES = 64
-_LENGTH_BYTES = 8
-_ALIGNMENT = 64
 _MAPPED_BYTES = 1024
-_PIECE_BYTES = 1 << 20
-_TABLE_PIECE_BYTES = 1 << 15
 _MOST_SAVES = 4
-_LARGE_ENTRY_BYTES = 1 << 20
 
 
 class Shelf:
@@ -49,6 +39,7 @@ class Shelf:
     def __init__(self, contents: Contents, options: object) -> None:
         self._contents = contents
         self._saves = 0
+        self._draft: Draft | None = None
         self._folders = [str(contents.path.parent), str(contents.path.resolve().parent)]
         key = digests.digest(contents.digest, options, _surroundings())
         self._name = f"{key[:32]}.model"
@@ -60,102 +51,82 @@ class Shelf:
         except (OSError, ValueError):
             return None
 
+    def has_room(self, size: int) -> bool:
+        return size <= store.CACHE_BYTES.value // 2 and store.folder("plans") is not None
+
+    def take_originals(self, arrays: Sequence[Array]) -> list[Array] | None:
+        """Begins the entry with a model's own arrays, and gives them as views of it, if it can."""
+        if self.has_room(sum(array.nbytes for array in arrays)):
+            with suppress(OSError):
+                return self._drafted().take_originals(arrays)
+        self.discard_draft()
+        return None
+
     def save(self, model: CompiledModel) -> None:
         """A model is stored again as it gains variants, but only a few times."""
-        folder = store.folder("plans")
-        if folder is None or self._saves == _MOST_SAVES:
+        if store.folder("plans") is None or self._saves == _MOST_SAVES:
             return
         self._saves += 1
-        with suppress(BevelError, MemoryError, OSError, RecursionError):
-            pieces = list(self._pieces(model))
-            size = sum(piece.nbytes for piece in pieces)
-            if size <= store.CACHE_BYTES.value // 2 and _are_unchanged(self._contents.external):
-                path = folder / self._name
-                was_shared = sharing.is_shared(path)
-                _write(path, pieces)
-                if was_shared:
-                    sharing.share([path], sharing.readers_of(self._contents.files))
+        try:
+            with suppress(BevelError, MemoryError, OSError, RecursionError):
+                if _are_unchanged(self._contents.external):
+                    self._write(model, self._drafted())
+        finally:
+            self.discard_draft()
 
-    def _pieces(self, model: CompiledModel) -> Iterator[memoryview]:
-        buffers: list[memoryview] = []
+    def discard_draft(self) -> None:
+        if self._draft is not None:
+            self._draft.discard()
+            self._draft = None
 
-        def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes >= _MAPPED_BYTES:
-                buffers.append(buffer.raw())
-            return buffer.raw().nbytes < _MAPPED_BYTES
+    def _drafted(self) -> Draft:
+        self._draft = self._draft or Draft(store.root() / "plans" / self._name)
+        return self._draft
 
-        file = io.BytesIO()
-        GraphPickler(file, 5, buffer_callback=keeps_in_band).dump(model)
-        distinct: dict[tuple[int, int], tuple[int, memoryview]] = {}
-        spans, end = [], 0
-        for buffer in (file.getbuffer(), *buffers):
-            place = np.frombuffer(buffer, np.uint8).ctypes.data, buffer.nbytes
-            if place not in distinct:
-                distinct[place], end = (end, buffer), _aligned(end + buffer.nbytes)
-            spans.append((distinct[place][0], buffer.nbytes))
-        table = json.dumps([self._folders, self._contents.external, spans]).encode()
-        table = table.ljust(_aligned(_LENGTH_BYTES + len(table)) - _LENGTH_BYTES)
-        yield memoryview(len(table).to_bytes(_LENGTH_BYTES, "little") + table)
-        # Linux maps a file in pieces as large as the writes that made it. Packed weights gain by
-        # huge pages, while the model's own are tables of which a run reads a few rows, or nothing.
+    def _write(self, model: CompiledModel, draft: Draft) -> None:
+        buffers = _pickled(model)
+        places = [(buffer.ctypes.data, buffer.size) for buffer in buffers]
+        distinct = dict(zip(places, buffers, strict=True))
+        starts = {place: draft.start_of(buffer) for place, buffer in distinct.items()}
+        missing = [place for place, start in starts.items() if start is None]
+        if not self.has_room(draft.size + sum(size for _, size in missing)):
+            return
         originals = {array.ctypes.data for array in model.frozen.weights}
-        for (address, size), (_, buffer) in distinct.items():
-            step = _TABLE_PIECE_BYTES if address in originals else size
-            yield from (buffer[start : start + step] for start in range(0, size, step))
-            yield memoryview(bytes(-buffer.nbytes % _ALIGNMENT))
+        for place in missing:
+            starts[place] = draft.add(distinct[place], is_original=place[0] in originals)
+        was_shared = sharing.is_shared(draft.path)
+        draft.finish([self._folders, self._contents.external, [(starts[p], p[1]) for p in places]])
+        if was_shared:
+            sharing.share([draft.path], sharing.readers_of(self._contents.files))
 
     def _read(self, path: Path) -> CompiledModel | None:
-        with store.open_entry(path) as file:
-            expected = file.read(_CHECKSUM_BYTES).decode()
-            pieces = iter(partial(file.read, _PIECE_BYTES), b"")
-            if digests.remembered(file, lambda: _checksum(path, pieces)) != expected:
-                return None
-            whole = _mapped(file)
-        start = _CHECKSUM_BYTES + _LENGTH_BYTES
-        end = start + int.from_bytes(whole[_CHECKSUM_BYTES:start], "little")
-        folders, external, spans = json.loads(bytes(whole[start:end]))
+        if (found := entry_file.read(path)) is None:
+            return None
+        (folders, external, spans), whole = found
         if external and (folders != self._folders or not _are_unchanged(external)):
             return None
         self._contents.external = external
-        pickled, *buffers = (whole[end + offset : end + offset + size] for offset, size in spans)
+        pickled, *buffers = (whole[start : start + size] for start, size in spans)
         model: CompiledModel = pickle.loads(pickled, buffers=buffers)
         return model
 
 
+def _pickled(model: CompiledModel) -> list[Array]:
+    """The bytes of the pickle, and then those of each large array."""
+    buffers: list[memoryview] = []
+
+    def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes >= _MAPPED_BYTES:
+            buffers.append(buffer.raw())
+        return buffer.raw().nbytes < _MAPPED_BYTES
+
+    file = io.BytesIO()
+    GraphPickler(file, 5, buffer_callback=keeps_in_band).dump(model)
+    return [np.frombuffer(buffer, np.uint8) for buffer in (file.getbuffer(), *buffers)]
+
+
 def _are_unchanged(files: Iterable[tuple[str, str]]) -> bool:
     return all(digests.file_digest(Path(name)) == digest for name, digest in files)
-
-
-def _checksum(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
-    """It need only notice damage, since nobody else can write to the folder."""
-    total = zlib.crc32(path.name.encode())
-    for piece in pieces:
-        total = zlib.crc32(piece, total)
-    return f"{total:0{_CHECKSUM_BYTES}x}"
-
-
-def _mapped(file: BinaryIO) -> memoryview:
-    """A small entry is copied instead, since each mapping of a file holds a descriptor."""
-    size = os.fstat(file.fileno()).st_size
-    if size >= _LARGE_ENTRY_BYTES:
-        return map_file(file)
-    pages = mapped_bytes(size, is_huge=False)
-    file.seek(0)
-    pages[:] = np.frombuffer(file.read(size), np.uint8)
-    return pages.data.toreadonly()
-
-
-def _write(path: Path, pieces: Sequence[memoryview]) -> None:
-    checksum = _checksum(path, pieces)
-    with store.new_entry(path, _CHECKSUM_BYTES + sum(p.nbytes for p in pieces)) as file:
-        file.writelines([checksum.encode(), *pieces])
-        file.flush()
-        # Dated back, so that even a write within this tick of the clock changes the status.
-        now = time.time_ns()
-        os.utime(file.fileno(), ns=(now, now - 10**10))
-        written = digests.status_of(file.fileno())
-    if (status := digests.status_of(path))[:-1] == written[:-1]:
-        digests.remember(status, checksum)
 
 
 def _surroundings() -> tuple[Any, ...]:
@@ -176,7 +147,3 @@ def _onnx_version() -> str | None:
                 if name.startswith(("onnx-", "onnx_weekly-")) and name.endswith("-info"):
                     return name.rpartition(".")[0].split("-")[1]
     return None
-
-
-def _aligned(size: int) -> int:
-    return size + -size % _ALIGNMENT

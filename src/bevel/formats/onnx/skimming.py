@@ -1,0 +1,129 @@
+"""Reading an ONNX file without its large tensors, which protobuf would copy twice over.
+
+Each is rewritten as external data that lies in the model's own file. Whatever is malformed or
+unusual is passed on as it is, for protobuf to judge.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from bevel.formats.onnx.external import OWN_FILE
+from bevel.ops.onnx_core.messages import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+)
+
+_LARGE_BYTES = 16 << 10
+_MOST_DEPTH = 100
+# The fields that lead to tensors, and the messages that they hold.
+_WAYS: dict[type, dict[int, type]] = {
+    ModelProto: {ModelProto.GRAPH_FIELD_NUMBER: GraphProto},
+    GraphProto: {
+        GraphProto.NODE_FIELD_NUMBER: NodeProto,
+        GraphProto.INITIALIZER_FIELD_NUMBER: TensorProto,
+    },
+    NodeProto: {NodeProto.ATTRIBUTE_FIELD_NUMBER: AttributeProto},
+    AttributeProto: {
+        AttributeProto.T_FIELD_NUMBER: TensorProto,
+        AttributeProto.G_FIELD_NUMBER: GraphProto,
+    },
+}
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_VARINT_BYTES = 10
+
+
+class _Field(NamedTuple):
+    """Where its tag starts, where its contents do, and where they end."""
+
+    number: int
+    start: int
+    contents: int
+    end: int
+
+
+def skim(descriptor: int, size: int) -> bytes:
+    try:
+        return _message(descriptor, ModelProto, 0, size, 0)
+    except DecodeError:
+        return _read(descriptor, 0, size)
+
+
+def field_header(number: int, size: int) -> bytes:
+    """What precedes `size` bytes in protobuf's encoding: a tag, and the size as a varint."""
+    encoded = bytearray([number << 3 | _DELIMITED])
+    while size >= 0x80:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*encoded, size])
+
+
+def _message(descriptor: int, kind: type, start: int, end: int, depth: int) -> bytes:
+    if kind is TensorProto:
+        return _tensor(descriptor, start, end)
+    pieces = []
+    for field in _large_fields(descriptor, start, end) if depth < _MOST_DEPTH else ():
+        if inner := _WAYS[kind].get(field.number):
+            contents = _message(descriptor, inner, field.contents, field.end, depth + 1)
+            header = field_header(field.number, len(contents))
+            pieces += [_read(descriptor, start, field.start), header, contents]
+            start = field.end
+    return b"".join([*pieces, _read(descriptor, start, end)])
+
+
+def _tensor(descriptor: int, start: int, end: int) -> bytes:
+    for raw in _large_fields(descriptor, start, end):
+        if raw.number == TensorProto.RAW_DATA_FIELD_NUMBER:
+            rest = _read(descriptor, start, raw.start) + _read(descriptor, raw.end, end)
+            tensor = TensorProto.FromString(rest)
+            if not (
+                tensor.HasField("raw_data") or tensor.HasField("segment") or tensor.data_location
+            ):
+                tensor.data_location = TensorProto.EXTERNAL
+                place = {
+                    "location": OWN_FILE,
+                    "offset": raw.contents,
+                    "length": raw.end - raw.contents,
+                }
+                for key, value in place.items():
+                    tensor.external_data.add(key=key, value=str(value))
+                return bytes(tensor.SerializeToString())
+        break
+    return _read(descriptor, start, end)
+
+
+def _large_fields(descriptor: int, start: int, end: int) -> Iterator[_Field]:
+    """It ends early at a field that it cannot step over."""
+    while end - start >= _LARGE_BYTES:
+        head = os.pread(descriptor, 2 * _VARINT_BYTES, start)
+        tag, after_tag = _varint(head, 0)
+        if (wire := tag & 7) in (_VARINT, _DELIMITED):
+            number, after = _varint(head, after_tag)
+            size = number if wire == _DELIMITED else 0
+        else:
+            size, after = _FIXED_BYTES.get(wire, end), after_tag
+        if not tag or start + after + size > end:
+            return
+        if size >= _LARGE_BYTES:
+            yield _Field(tag >> 3, start, start + after, start + after + size)
+        start += after + size
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    number = 0
+    for count, byte in enumerate(data[at : at + _VARINT_BYTES]):
+        number |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return number, at + count + 1
+    raise DecodeError
+
+
+def _read(descriptor: int, start: int, end: int) -> bytes:
+    return os.pread(descriptor, end - start, start)
