@@ -7,10 +7,13 @@ import sys
 import tempfile
 import venv
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
+
+from benchmarks import rewriting
 
 
 def cache_folder() -> Path:
@@ -75,11 +78,26 @@ class Exported:
         return python
 
 
+@dataclass(frozen=True)
+class Rewritten:
+    """Made from another of the SOURCES."""
+
+    original: str
+    rewrite: Callable[[Path, Path], None]
+    file: str = "model.onnx"
+
+    def fetch_to(self, path: Path) -> None:
+        self.rewrite(fetch(self.original), path)
+
+
 MINILM, WHISPER, MEDIAPIPE = "Xenova/all-MiniLM-L6-v2", "Xenova/whisper-tiny", "mediapipe==0.10.14"
 
-SOURCES: dict[str, OnHub | InWheel | Exported] = {
+SOURCES: dict[str, OnHub | InWheel | Exported | Rewritten] = {
     "minilm": OnHub(MINILM, "onnx/model.onnx"),
     "minilm-int8": OnHub(MINILM, "onnx/model_quantized.onnx"),
+    "minilm-fused": Rewritten("minilm", rewriting.fused),
+    "minilm-fused-float16": Rewritten("minilm", rewriting.fused_in_float16),
+    "minilm-all-int8": Rewritten("minilm", rewriting.every_product_quantized),
     "minilm-tokenizer": OnHub(MINILM, "tokenizer.json"),
     "whisper-encoder": OnHub(WHISPER, "onnx/encoder_model.onnx"),
     "whisper-decoder": OnHub(WHISPER, "onnx/decoder_model_merged.onnx"),
@@ -106,7 +124,8 @@ def fetch(name: str) -> Path:
     path = folder / (name + PurePosixPath(source.file).suffix)
     if path.exists():
         return path
-    with FileLock(folder / "lock"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+    lock = FileLock(folder / "lock", is_singleton=True)  # A rewritten model fetches its original.
+    with lock, tempfile.TemporaryDirectory(dir=folder) as scratch:
         if not path.exists():
             unfinished = Path(scratch) / path.name
             source.fetch_to(unfinished)

@@ -47,6 +47,10 @@ def int8_tflite(model: str, name: str, *shape: int) -> Workload:
     return Workload(model, lambda: [picture], ("litert",), accuracy.TFLITE_INT8)
 
 
+def rewritten_minilm(model: str, standard: accuracy.Standard) -> Workload:
+    return Workload(model, lambda: [feeds.minilm(1, 128)], ("onnxruntime",), standard, False)
+
+
 WORKLOADS = {
     "minilm-1x16": Workload("minilm", lambda: [feeds.minilm(1, 16)]),
     "minilm-1x128": Workload("minilm", lambda: [feeds.minilm(1, 128)]),
@@ -65,6 +69,11 @@ WORKLOADS = {
     "hand": float_tflite("hand", "input_1", 1, 224, 224, 3),
     "vww-int8": int8_tflite("vww_96_int8.tflite", "input_1_int8", 1, 96, 96, 3),
     "kws-int8": int8_tflite("kws_ref_model.tflite", "input_1", 1, 49, 10, 1),
+    "minilm-fused": rewritten_minilm("minilm-fused", accuracy.FLOAT32),
+    "minilm-fused-float16": rewritten_minilm(
+        "minilm-fused-float16", accuracy.quantized_from("minilm")
+    ),
+    "minilm-all-int8": rewritten_minilm("minilm-all-int8", accuracy.quantized_from("minilm")),
     # Models that nothing was tuned on, one from each of PyTorch's exporters.
     "wav2vec2": Workload(
         "wav2vec2", lambda: [feeds.image("input_values", 1, 32000)], by_default=False

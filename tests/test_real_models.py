@@ -14,6 +14,7 @@ FEEDS = {
         feeds.minilm(3, 77, padded=True),
         feeds.minilm(2, 300),
     ],
+    "minilm-fused": lambda: [feeds.minilm(1, 16), feeds.minilm(3, 77, padded=True)],
     "resnet50": lambda: [feeds.image("pixel_values", batch, 3, 224, 224) for batch in (1, 3)],
     "silero": lambda: [feeds.silero(batch, rate) for rate in (16000, 8000) for batch in (1, 3)],
     "ocr-det": lambda: [feeds.page(1, 320), feeds.page(2, 96)],
