@@ -71,6 +71,38 @@ def test_winograd_with_a_residual_and_a_formula(attributes, weights, image, thre
     check(guarded_session(model, threads=threads), model, shape)
 
 
+@pytest.mark.parametrize(
+    "attributes, weights, image",
+    [
+        (SQUARE, (68, 66, 3, 3), (19, 22)),
+        ("pads=[6, 6], dilations=[3]", (128, 128, 5), (333,)),
+    ],
+)
+def test_winograd_keeps_nan_and_huge_numbers_within_their_windows(attributes, weights, image):
+    shape, random = (2, weights[1], *image), np.random.default_rng(0)
+    model = model_of(
+        "Conv", attributes, shape, weights, "s = Add(c, r) y = Neg(s)", r=np.float32(1)
+    )
+    assert "winograd" in kernels_of(model, shape)
+    session = guarded_session(model)
+    for poison in (np.nan, np.inf, -np.inf, 1e30):
+        x = random_floats(*shape)
+        x.flat[[0, -1, *random.integers(x.size, size=12)]] = poison
+        expected = run_onnxruntime(model, {"x": x})["y"]
+        np.testing.assert_allclose(session.run({"x": x})["y"], expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("tap", [1, 1 / 9, np.outer([0.27, 0.46, 0.27], [0.27, 0.46, 0.27])])
+def test_a_mask_convolved_by_a_designed_filter_has_exact_zeros(tap):
+    text = f"g (float[1, 64, 20, 20] x) => (y) {{ y = Conv<{SQUARE}>(x, w) }}"
+    model = onnx_model(text, w=np.full((64, 64, 3, 3), tap, "f"))
+    x = (random_floats(1, 64, 20, 20) > 0).astype("f")
+    x[..., 3:10, 6:13] = 0
+    y = guarded_session(model).run({"x": x})["y"]
+    assert not y[..., 4:9, 7:12].any()
+    assert_close(y, run_onnxruntime(model, {"x": x})["y"], 0 if np.all(tap == 1) else 1e-5)
+
+
 @pytest.mark.parametrize("width", [1, 3, 7, 14, 35, 600])
 def test_depthwise_rows_of_a_fixed_width_with_a_residual(width):
     shape, after = (1, 24, 3, width), "s = Add(c, x) y = HardSwish(s)"

@@ -10,7 +10,7 @@ from bevel.backends.cpu.products.winograd.transforms import PAIRS, Transform
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div
-from bevel.graph import Node, present
+from bevel.graph import Array, Node, present
 from bevel.ops.window import window
 
 Method = tuple[Transform, Transform]
@@ -35,6 +35,8 @@ def method_for(s: Schedule, node: Node) -> Method | None:
     outputs, channels = map(int, weights.shape[:2])
     if set(frame.strides) != {1} or channels < 16 or not outputs or not np.isfinite(weights).all():
         return None
+    if _counts_exactly(weights):
+        return None
     frame, image = frame.as_2d(), [1, *map(typical, node.output.shape[2:])][-2:]
     vectors, depth = -(-outputs // s.target.lanes), -(-channels // s.target.lanes)
 
@@ -56,6 +58,18 @@ def method_for(s: Schedule, node: Node) -> Method | None:
     direct = cycles(max(prod(image), 1), prod(frame.kernel), 4 * MOST_TILES)
     direct *= _BFLOAT16_SHARE if in_bfloat16(s) else 1
     return best if best and estimate(best) < _WORTHWHILE * direct else None
+
+
+def _counts_exactly(weights: Array) -> bool:
+    """Whether the filters were designed, as ones or a blur are, and not trained.
+
+    A model may then rely on exact sums, above all on zeros where a mask is empty.
+    """
+    taps = weights[0, 0].size
+    is_whole = all(np.array_equal(each, np.rint(each)) for each in weights)
+    return is_whole or all(
+        len(set(np.abs(each).ravel().tolist()) - {0}) <= taps for each in weights
+    )
 
 
 def _transforms(taps: int) -> list[Transform]:

@@ -2,6 +2,9 @@
 
 An item takes its tiles all the way, so the transformed image never leaves the cache. With dilation,
 a tile's pixels are that far apart, and the phases between them are further tiles.
+
+The transforms mix all of a tile's pixels, so a tile that meets a NaN or an infinity is computed
+again, directly.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +21,13 @@ from bevel.backends.cpu.products.panels import Panels, packed_array
 from bevel.backends.cpu.products.product import RUN
 from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.products.winograd.choice import MOST_TILES, Method, block_tiles, tile_count
-from bevel.backends.cpu.products.winograd.tiles import Spots, restore_tile, transform_tile
+from bevel.backends.cpu.products.winograd.tiles import (
+    Destination,
+    Spots,
+    convolve_tile,
+    restore_tile,
+    transform_tile,
+)
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div, maximum, minimum
@@ -26,7 +35,7 @@ from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.values import I64, Vec, at_most, select
+from bevel.jit.values import BOOL, I64, Vec, at_most, select
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window
 
@@ -90,12 +99,13 @@ def convolve(
         s.shared(np.zeros(max(channels, panels.width), np.float32)),
         s.scratch(panels.width),
     )
-    filters = _transformed(weights, method, depth)
+    taps = np.ascontiguousarray(weights.reshape(columns, channels, -1).T)
     outputs, formula = epilogue.argument()
     s.launch(
         _winograd,
         (x, x.strides[0], axes),
-        Tensor.of(packed_array(filters, panels, lanes)),
+        Tensor.of(packed_array(_transformed(taps, method, depth), panels, lanes)),
+        Tensor.of(taps),
         Blocks(tiles, down, across, channels, columns, part_runs(len(runs), RUN)),
         room,
         outputs,
@@ -108,20 +118,20 @@ def convolve(
     )
 
 
-def _transformed(weights: Array, method: Method, depth: int) -> Array:
-    """[point * depth, columns]."""
-    columns, channels = weights.shape[:2]
+def _transformed(taps: Array, method: Method, depth: int) -> Array:
+    """[tap, channel, column] as [point * depth, columns]."""
     matrix = np.kron(method[0].of_filter(), method[1].of_filter()).astype(np.float32)
-    taps = np.zeros((matrix.shape[1], depth, columns), np.float32)
-    taps[:, :channels] = weights.reshape(columns, channels, -1).T
+    if extra := depth - taps.shape[1]:
+        taps = np.pad(taps, ((0, 0), (0, extra), (0, 0)))
     points: Array = np.einsum("pt,tn->pn", matrix, taps.reshape(len(taps), -1))
-    return points.reshape(-1, columns)
+    return points.reshape(-1, taps.shape[2])
 
 
 def _winograd(
     k: Command,
     image: tuple[Pointer, Vec, Sequence[Axis]],
     filters: Pointer,
+    taps: Pointer,
     blocks: Blocks,
     room: Room,
     outputs: Outputs,
@@ -134,6 +144,12 @@ def _winograd(
     points, depth = method[0].points * method[1].points, (blocks.channels + (RUN - 1)) & -RUN
     pitch, count = points * panels.width + k.lanes, (blocks.columns - 1) // panels.width + 1
     starts, corners = k.stack(MOST_TILES, I64), k.stack(3 * MOST_TILES, I64)
+    spoilt = k.stack(1, BOOL)
+
+    def inputs(corner: Sequence[Vec]) -> tuple[Pointer, list[tuple[Spots, Vec]], Vec]:
+        spots = [_inputs(axis, start) for axis, start in zip(axes, corner[1:], strict=True)]
+        return x + corner[0] * image_stride, spots, blocks.channels
+
     k.flush_subnormals()
     for item in k.items():
         down, across = k.unravel(item, [0, blocks.across])
@@ -142,11 +158,8 @@ def _winograd(
             starts[tile] = tile * room.pitch
             for i, number in enumerate(corner):
                 corners[3 * tile + i] = number
-            spots = [_inputs(axis, start) for axis, start in zip(axes, corner[1:], strict=True)]
-            source, target = x + corner[0] * image_stride, room.inputs + tile * room.pitch
-            k.call(
-                transform_tile, target, source, spots, blocks.channels, room.zeros, method=method
-            )
+            target = room.inputs + tile * room.pitch
+            k.call(transform_tile, target, *inputs(corner), room.zeros, method=method)
         begin = count * across // blocks.across * panels.width
         end = at_most(count * (across + 1) // blocks.across * panels.width, blocks.columns)
         for column, columns in panels.across(k, begin, end):
@@ -165,8 +178,14 @@ def _winograd(
                 )
             for tile in k.range(tiles):
                 corner = [corners[3 * tile + i] for i in range(3)]
-                sums = (room.products + tile * pitch, column, columns)
-                _finish_tile(k, sums, corner, axes, room, outputs, method, panels.width, formula)
+                to = _destination(k, corner, column, axes, room, outputs)
+                sums = (room.products + tile * pitch, to, columns)
+                k.call(restore_tile, spoilt, *sums, method=method, width=panels.width)
+                with k.when(spoilt[0]):
+                    plain = Plane(taps + column, blocks.columns)
+                    k.call(convolve_tile, *inputs(corner), plain, to, columns, method=method)
+                if formula is not None:
+                    _complete(k, corner[0], to.spots, column, columns, outputs, method, formula)
 
 
 def _corners(
@@ -190,29 +209,34 @@ def _inputs(axis: Axis, start: Vec) -> tuple[Spots, Vec]:
     return Spots(start - axis.padding, axis.dilation, axis.size), axis.stride
 
 
-def _finish_tile(
+def _destination(
     k: Kernel,
-    sums: tuple[Pointer, Vec, Vec],
     corner: Sequence[Vec],
+    column: Vec,
     axes: Sequence[Axis],
     room: Room,
     outputs: Outputs,
-    method: Method,
-    width: int,
-    formula: Formula | None,
-) -> None:
-    (products, column, columns), (batch, top, left) = sums, corner
+) -> Destination:
     spots = [
         Spots(n, axis.dilation, axis.outputs) for n, axis in zip(corner[1:], axes, strict=True)
     ]
-    place = ([batch, k.constant(0)], 0, column)
+    place = ([corner[0], k.constant(0)], 0, column)
     row_strides = [x.strides[1] if x else 0 for x in (outputs.sums, outputs.addend)]
     out, finish = outputs.sums.at(k, *place), outputs.finish(k, *place)
-    arguments = (out, finish, row_strides, spots, columns, room.zeros, room.spare)
-    k.call(restore_tile, products, *arguments, method=method, width=width)
-    if formula is None:
-        return
-    rows, across = spots
-    count = at_most((across.size - left + across.step - 1) // across.step, method[1].outputs)
-    for y in k.range(top, at_most(top + method[0].outputs * rows.step, rows.size), rows.step):
-        outputs.complete(k, formula, count, columns, [batch, y], left, column, step=across.step)
+    return Destination(out, finish, row_strides, spots, room.zeros, room.spare)
+
+
+def _complete(
+    k: Kernel,
+    batch: Vec,
+    spots: Sequence[Spots],
+    column: Vec,
+    columns: Vec,
+    outputs: Outputs,
+    method: Method,
+    formula: Formula,
+) -> None:
+    (top, down, height), (left, across, width) = spots
+    count = at_most((width - left + across - 1) // across, method[1].outputs)
+    for y in k.range(top, at_most(top + method[0].outputs * down, height), down):
+        outputs.complete(k, formula, count, columns, [batch, y], left, column, step=across)
