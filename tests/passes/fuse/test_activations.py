@@ -46,3 +46,13 @@ def test_the_argument_may_itself_be_arithmetic():
 def test_hard_swish(three, expected):
     body = "a = Add(x, three) b = Clip(a, zero, six) m = Mul(x, b) y = Div(m, six)"
     assert run(body, three=three) == [expected]
+
+
+def test_rounded_constants_are_not_gelu_in_float64():
+    constants = {name: np.float64(number) for name, number in (NUMBERS | {"c": 0.79788}).items()}
+    fused(
+        f"g (double[50] x) => (y) {{ {GELUS['tanh']} }}",
+        {"x": np.linspace(-3, 3, 50)},
+        tolerance=1e-12,
+        **constants,
+    )

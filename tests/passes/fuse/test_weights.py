@@ -3,7 +3,7 @@ import pytest
 
 import bevel
 from tests.passes.rewriting import fused, i64
-from tests.support import onnx_bytes, random_floats
+from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
 
 
 def image(body, outputs="y"):
@@ -120,3 +120,25 @@ def test_a_factor_that_would_make_the_weights_infinite_stays_apart():
     model = onnx_bytes(text, w=np.eye(4, dtype=np.float32) * 1e30, k=np.float32(1e10))
     x = np.full((1, 4), 1e-30, np.float32)
     np.testing.assert_allclose(bevel.Session(model).run({"x": x})["y"], 1e10, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("body", "weights"),
+    [
+        ("p = MatMul(x, w) y = Mul(p, small)", (4, 4)),
+        ("p = MatMul(x, w) y = Div(p, large)", (4, 4)),
+        ("p = Conv(x, w) y = Mul(p, small)", (4, 4, 1, 1)),
+        ("p = Mul(x, small) y = ConvTranspose(p, w)", (4, 4, 1, 1)),
+    ],
+)
+def test_a_factor_that_would_make_the_weights_subnormal_stays_apart(body, weights):
+    constants = {"small": np.float32(1e-37), "large": np.float32(1e37)}
+    model = onnx_bytes(image(body), w=random_floats(*weights) / 100, **constants)
+    feeds = {"x": random_floats(1, 4, 4, 4) * 1e37}
+    assert_close(bevel.Session(model).run(feeds), run_onnxruntime(model, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("product", ["MatMul(x, v)", "Conv(x, w)"])
+def test_shifts_that_round_do_not_cancel(product):
+    body = f"p = {product} a = Add(p, k) y = Sub(a, k)"
+    fused(image(body), v=MATRICES["v"], w=W, k=np.float32(1.5 * 2**23))

@@ -55,7 +55,7 @@ def _multiplied_out(value: Value, x: Value, t: Value, depth: int = _DEEPEST) -> 
     return result
 
 
-def _is(actual: Polynomial | None, wanted: Polynomial, tolerance: float = _TOLERANCE) -> bool:
+def _is(actual: Polynomial | None, wanted: Polynomial, tolerance: float) -> bool:
     return actual is not None and all(
         math.isclose(actual.get(term, 0), wanted.get(term, 0), rel_tol=tolerance)
         for term in actual | wanted
@@ -67,11 +67,13 @@ def _argument(result: Value, curve: Node, inside: Polynomial, outside: Polynomia
     argument, t = present(curve.inputs)[0], curve.output
     if t.is_output or t.sole_reader is None or t.dtype.kind != "f":
         return None
+    # Rounded constants would show in float64.
+    tolerances = (1e-14, 1e-14) if t.dtype.itemsize > 4 else (_TOLERANCE, 1e-6)
     for x in _ancestors(argument):
         if (
             x.shape == result.shape
-            and _is(_multiplied_out(argument, x, t), inside)
-            and _is(_multiplied_out(result, x, t), outside, 1e-6)
+            and _is(_multiplied_out(argument, x, t), inside, tolerances[0])
+            and _is(_multiplied_out(result, x, t), outside, tolerances[1])
         ):
             return x
     return None

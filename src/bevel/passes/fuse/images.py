@@ -16,7 +16,7 @@ RESIZED = Op("Resize", X)
 def pool_of_whole_image(match: Match) -> Value | None:
     x, frame = match[X], window(match.node)
     has_margins = any(amount != 0 for amount in (*frame.pads_before, *frame.pads_after))
-    if has_margins or frame.kernel != x.shape[2:]:
+    if has_margins or not frame.kernel == tuple(frame.extents) == x.shape[2:]:
         return None
     return match.add("ReduceMean", x, list(range(2, x.rank)))
 

@@ -7,6 +7,9 @@ from bevel.graph import Array, Node, Value, present
 from bevel.passes.rewrite import RESHAPES, Constant, Match, Op, Pattern, rewrite
 from bevel.passes.rewrite.padding import pads_with
 
+# Adding a number this large and taking it away again is a way to round.
+_ROUNDING_SHIFT = 2.0**16
+
 X, W, BIAS, C = Pattern(), Constant(), Constant(), Constant()
 
 
@@ -35,6 +38,23 @@ def _is_modest(array: Array) -> bool:
     return float(array.min(initial=0)) > -1e18 and float(array.max(initial=0)) < 1e18
 
 
+def _underflows(weights: Array, scaled: Array, factor: Array) -> bool:
+    """Whether scaling made numbers subnormal. They lose digits, and are zero to a product."""
+    tiny = np.finfo(scaled.dtype).tiny
+    if np.any((np.abs(factor) < tiny) & (factor != 0)):
+        return True
+    small = np.abs(scaled) < tiny
+    return bool(small.any() and np.any(np.abs(weights[small]) >= tiny))
+
+
+def _shift(match: Match, value: Value, axis: int) -> Array | None:
+    """What adding or subtracting C does to each channel."""
+    vector = _along(match.array(C), value, axis)
+    if vector is None or not np.all(np.abs(vector) < _ROUNDING_SHIFT):
+        return None
+    return vector if match.node.op == "Add" else -vector
+
+
 def scaled_filters(conv: Node, weights: Array, factor: Array, axis: int) -> Array:
     """Scales the channels that the weights list on axis 0, or on axis 1 for each group."""
     groups = conv.attributes.get("group", 1)
@@ -54,16 +74,17 @@ def scale_after_conv(match: Match) -> Value | None:
     if factor is None or match[W].size == 0 or (bias is not None and bias.constant is None):
         return None
     weights = scaled_filters(conv, match.array(W), factor, 0 if conv.op == "Conv" else 1)
+    if _underflows(match.array(W), weights, factor):
+        return None
     return match.copy(conv, match[X], weights, bias and bias.contents * factor).output
 
 
 @rewrite(CONV + C | CONV - C)
 def shift_after_conv(match: Match) -> Value | None:
     conv = match.producer(CONV)
-    shift, bias = _along(match.array(C), conv.output, 1), conv.input(2)
+    shift, bias = _shift(match, conv.output, 1), conv.input(2)
     if shift is None or (bias is not None and bias.constant is None):
         return None
-    shift = shift if match.node.op == "Add" else -shift
     return match.copy(conv, match[X], match[W], shift + (bias.contents if bias else 0)).output
 
 
@@ -78,6 +99,8 @@ def scale_before_conv(match: Match) -> Value | None:
     if factor is None or match[W].size == 0 or x.shape != match[SCALED].shape:
         return None
     weights = scaled_filters(conv, match.array(W), factor, 1 if conv.op == "Conv" else 0)
+    if _underflows(match.array(W), weights, factor):
+        return None
     return match.copy(conv, x, weights, conv.input(2)).output
 
 
@@ -103,17 +126,19 @@ def scale_after_matmul(match: Match) -> Value | None:
     factor = _factor(match, match.node.op, match[PRODUCT], -1)
     if factor is None or match[W].rank < 2:
         return None
-    y = match.copy(match.producer(PRODUCT), match[X], match.array(W) * factor).output
+    weights = match.array(W) * factor
+    if _underflows(match.array(W), weights, factor):
+        return None
+    y = match.copy(match.producer(PRODUCT), match[X], weights).output
     return match.add("Add", y, match.array(BIAS) * factor) if BIASED in match else y
 
 
 @rewrite(BIASED + C | LINEAR - C)
 def shift_after_matmul(match: Match) -> Value | None:
     y = match[PRODUCT]
-    shift = _along(match.array(C), y, -1)
+    shift = _shift(match, y, -1)
     if shift is None:
         return None
-    shift = shift if match.node.op == "Add" else -shift
     return match.add("Add", y, match.array(BIAS) + shift if BIASED in match else shift)
 
 
