@@ -9,11 +9,13 @@ import numpy as np
 
 from bevel.dims import Dim, Expr, exact_quotient, product, substitute
 from bevel.graph import Array, DType, Shape, Value
+from bevel.system.draws import Draws
 
 
 @dataclass(eq=False)
 class Storage:
-    """`size` bytes: a constant `array`, a `known` shape value, a caller's `slot`, or arena.
+    """`size` bytes: a constant `array`, a `known` shape value, a caller's `slot`, the count of a
+    random node's `draws`, or arena.
 
     `steady` contents are the same in every run at one shape. Scratch has a copy for each thread.
     """
@@ -23,6 +25,7 @@ class Storage:
     array: Array | None = None
     known: Value | None = None
     slot: int | None = None
+    draws: Draws | None = None
     steady: bool = False
     per_thread: bool = False
 

@@ -10,12 +10,13 @@ from bevel.compiler.placement import Placer
 from bevel.compiler.programs import Programs
 from bevel.compiler.specialize.walk import specialize
 from bevel.dims import Sizes
-from bevel.graph import Graph, Model, copy_graph, scopes
+from bevel.graph import Graph, Model, copy_graph, scopes, walk
 from bevel.program.context import Context
 from bevel.program.entry import Entry
 from bevel.program.feeds import Port
 from bevel.program.signature import Spec
 from bevel.program.variants import GraphHolder, Program, Variant
+from bevel.system.draws import DRAWS, Draws
 from bevel.system.memory import release_file_pages
 
 
@@ -60,6 +61,7 @@ class Compiler:
             if variant.signature.same_as(signature):
                 return variant
         stretch = build.divide(done, self._programs)
+        _count_draws(stretch.graph, program.context)
         placements = build.place(stretch, self.placer, program.context)
         table = build.compile_partitions(stretch, placements, program.context)
         variant = build.assemble(done, stretch, placements, table, self._programs)
@@ -67,3 +69,11 @@ class Compiler:
             for value in body.constants:
                 release_file_pages(value.contents)
         return variant
+
+
+def _count_draws(graph: Graph, context: Context) -> None:
+    """Gives all copies of a seeded node, in any variant or unrolled trip, the same count."""
+    for node in walk(graph):
+        if "seed" in node.attributes:
+            key = node.origins, repr(node.attributes["seed"])
+            node.meta[DRAWS] = context.draws.setdefault(key, Draws())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from bevel.errors import BevelError, printable
 from bevel.graph.collector import collector_paused
 from bevel.lazy import lazy
 from bevel.program.progress import progress
+from bevel.system.draws import Draws
 from bevel.system.interrupts import whole_imports
 from bevel.system.memory import trim_heap
 from bevel.system.process import hold_over_forks
@@ -32,6 +33,7 @@ class Context:
         self.open_compiler = open_compiler
         self.compiled_count = 0
         self.weights = Weights()
+        self.draws: dict[Hashable, Draws] = {}
         self._warnings: dict[str, str] = {}
         self._logged_count = 0
         self._report: Callable[[str], None] | None = None
@@ -79,7 +81,9 @@ class Context:
             logging.getLogger("bevel").warning("%s", message)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_warnings", "compiled_count", "weights")}
+        return {
+            name: vars(self)[name] for name in ("_warnings", "compiled_count", "weights", "draws")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _logged_count=0, _report=None)

@@ -14,6 +14,7 @@ from bevel.backends.weights import Block
 from bevel.dims import Dim, Evaluator, Expr, ceil_div
 from bevel.jit import commands
 from bevel.jit.cpython import compile_runner
+from bevel.system.draws import Draws
 
 
 def assemble(schedule: Schedule) -> CommandTable:
@@ -63,6 +64,8 @@ def assemble(schedule: Schedule) -> CommandTable:
         in_arena=Relocations.of(places.in_arena),
         in_weights=Relocations.of(places.in_weights),
         weights=list(places.blocks),
+        in_draws=Relocations.of([(at, i) for i, at in enumerate(places.draws)]),
+        draws=list(places.draws.values()),
         weight_bytes=places.weight_bytes,
         known=KnownValues(s.known for s in lives if s.known is not None),
         known_count=len(places.known_offsets),
@@ -94,6 +97,7 @@ class _Places:
         self.state_size: Dim = 0
         self.in_arena: list[tuple[int, int]] = []
         self.in_weights: list[tuple[int, int]] = []
+        self.draws: dict[int, Draws] = {}
         self._arena_slot = commands.FIRST_TENSOR + schedule.tensor_count
         self._buffer: dict[Storage, int] = {}
         self._state: dict[Storage, Dim] = {}
@@ -102,7 +106,7 @@ class _Places:
         sizes = {at: s.array.nbytes for s, at in self._weight.items() if s.array is not None}
         self.weight_bytes = sum(sizes.values())
         for storage, (first, last) in lives.items():
-            if storage.array is not None or storage.slot is not None:
+            if storage.array is not None or storage.slot is not None or storage.draws:
                 continue
             if storage.known is not None or first < prologue <= last:
                 self._state[storage] = self.state_size
@@ -120,6 +124,9 @@ class _Places:
             block, start = self._weight[storage]
             self.in_weights.append((position, self.blocks.setdefault(block, len(self.blocks))))
             return [commands.ABSOLUTE, start + offset, 0]
+        if storage.draws:
+            self.draws[position] = storage.draws
+            return [commands.ABSOLUTE, offset, 0]
         if storage in self._state:
             return [commands.STATE, self._state[storage] + offset, 0]
         if storage.slot is not None:

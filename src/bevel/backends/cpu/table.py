@@ -23,6 +23,7 @@ from bevel.jit.pool import pool_address
 from bevel.jit.target import Target
 from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
+from bevel.system.draws import Draws
 from bevel.system.memory import HUGE_PAGE, address_of, aligned_bytes
 
 
@@ -73,6 +74,8 @@ class CommandTable(Compiled):
     in_arena: Relocations
     in_weights: Relocations
     weights: Sequence[Block]
+    in_draws: Relocations
+    draws: Sequence[Draws]
     weight_bytes: int
     known: KnownValues
     known_count: int
@@ -86,6 +89,7 @@ class CommandTable(Compiled):
         table = self.template.copy()
         table[self.starts[:-1]] = addresses
         self.in_weights.apply(table, [block.memory.ctypes.data for block in self.weights])
+        self.in_draws.apply(table, [count.word.ctypes.data for count in self.draws])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
         context[commands.END], context[commands.THREADS] = len(table), self.threads
         context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0

@@ -1,7 +1,7 @@
 """Range, and random numbers.
 
 A random element is a hash of its position and a key, so threads share the work without changing it.
-The key is the node's `seed`, which makes every run the same, or else new from the system each run.
+Each draw has a new key: from the node's `seed` and the count of its draws, or else from the system.
 """
 
 from collections.abc import Iterator
@@ -10,15 +10,17 @@ import numpy as np
 
 from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor
+from bevel.backends.tensor import Storage, Tensor
 from bevel.dims import ceil_div, minimum
 from bevel.graph import Node
+from bevel.jit import atomics
 from bevel.jit.commands import Command
 from bevel.jit.memory import Chunk, Pointer
 from bevel.jit.system import fill_with_entropy
-from bevel.jit.values import F32, I32, U32, Vec, at_most, fma, intrinsic
+from bevel.jit.values import F32, I32, I64, U32, Vec, at_most, fma, intrinsic
 from bevel.jit.vector_math import log
 from bevel.jit.wide_math import sine_of_turns
+from bevel.system.draws import DRAWS, Draws
 
 _BLOCK = 4096
 _KEY_WORDS = 4
@@ -50,12 +52,14 @@ def _range(k: Command, out: Pointer, count: Vec, start: Pointer, delta: Pointer)
 )
 def random(s: Schedule, *_: Tensor, node: Node, seed: float | None = None) -> Tensor:
     out, given = s.allocate(node.output.dtype, node.output.shape), node.attributes.get
+    key = s.allocate(U32, (_KEY_WORDS,))
     if seed is None:
-        key = s.allocate(U32, (_KEY_WORDS,))
         s.launch(_new_key, key, items=1, cost=2000, complaint="the system gives no random bytes")
     else:
         entropy = int(np.float64(seed).view(np.uint64))
-        key = s.shared(np.random.SeedSequence(entropy).generate_state(_KEY_WORDS))
+        words = s.shared(np.random.SeedSequence(entropy).generate_state(_KEY_WORDS))
+        count = Storage("", I64.itemsize, draws=node.meta.get(DRAWS) or Draws())
+        s.launch(_next_key, key, words, Tensor(count, I64, (), ()), items=1, cost=50)
     normal = "Normal" in node.op
     offset = given("mean", 0) if normal else given("low", 0)
     scale = given("scale", 1) if normal else given("high", 1) - offset
@@ -67,6 +71,11 @@ def random(s: Schedule, *_: Tensor, node: Node, seed: float | None = None) -> Te
 
 def _new_key(k: Command, key: Pointer) -> None:
     k.check(fill_with_entropy(k, key, _KEY_WORDS))
+
+
+def _next_key(k: Command, key: Pointer, seed: Pointer, draws: Pointer) -> None:
+    number = atomics.add(draws, 1)
+    key.store(_mixed(_mixed(seed.load(_KEY_WORDS) ^ number.to(U32)) + (number >> 32).to(U32)))
 
 
 def _mixed(x: Vec) -> Vec:
