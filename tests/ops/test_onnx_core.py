@@ -17,7 +17,7 @@ import bevel
 
 path = sys.argv[1]
 result = bevel.Session(path).run({"x": np.float32([1, 2])})["y"]
-assert result.tolist() == [4, 6], result
+assert result.tolist() == [[4, 6]], result
 assert not {"onnx", "ml_dtypes"} & set(sys.modules)
 
 import onnx
@@ -31,7 +31,12 @@ onnx.checker.check_model(onnx.load(path), full_check=True)
 
 def test_a_run_imports_neither_onnx_nor_ml_dtypes_and_both_work_afterwards(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 20]>
-    g (float[2] x) => (float[2] y) <int8[2] w = {3, 4}> { f = Cast<to=1>(w) y = Add(x, f) }"""
+    g (float[2] x) => (float[1, n] y) <int8[2] w = {3, 4}> {
+        f = Cast<to=1>(w)
+        places = NonZero(x)
+        picked = Gather(x, places)
+        y = Sum(picked, f)
+    }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     command = [sys.executable, "-W", "error", "-c", SCRIPT, tmp_path / "m.onnx"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -53,3 +58,5 @@ def test_element_types_and_tensors_are_read_as_onnx_reads_them(code):
         found, expected = protos.array_from_proto(proto), numpy_helper.to_array(proto)
         assert (found.dtype, found.shape) == (dtype, (2, 3))
         assert found.tobytes() == expected.tobytes()
+    for written in (array, array.T, array[0, :1].reshape(())):
+        assert protos.array_to_proto(written, "w") == numpy_helper.from_array(written, "w")

@@ -18,7 +18,7 @@ def onnx_types(node: Node, unknown: Callable[[], Dim] | None = None) -> list[Ten
         raise NoRule(node.op)
     if unknown is None and not all(value.type.is_complete for value in operands):
         raise NoRule(node.op)
-    from onnx import checker, helper, shape_inference
+    from bevel.ops.onnx_core.definitions import InferenceError, ValidationError, infer_outputs
 
     # ONNX knows dims by name alone, so each expression travels under a name of its own.
     aliases: dict[Dim, Dim] = {}
@@ -34,14 +34,11 @@ def onnx_types(node: Node, unknown: Callable[[], Dim] | None = None) -> list[Ten
     types = {value.name: protos.type_to_proto(aliased(value.type)) for value in operands}
     small = [(v.name, v.constant) for v in operands if v.constant is not None and is_small(v.type)]
     data = {name: protos.array_to_proto(array, name) for name, array in small if array is not None}
-    opsets = [helper.make_opsetid(node.domain, node.version)]
     try:
-        found = shape_inference.infer_node_outputs(
-            schema, protos.node_to_proto(node), types, data, opset_imports=opsets
-        )
-    except checker.ValidationError as error:
+        found = infer_outputs(schema, protos.node_to_proto(node), node.version, types, data)
+    except ValidationError as error:
         raise BevelError(printable(str(error).strip())) from None
-    except (shape_inference.InferenceError, RuntimeError):
+    except (InferenceError, RuntimeError):
         raise NoRule(node.op) from None
     originals = {alias: dim for dim, alias in aliases.items()}
 

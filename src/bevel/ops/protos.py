@@ -151,9 +151,14 @@ def _elements(proto: TensorProto, dtype: DType) -> Array:
 
 
 def array_to_proto(array: Array, name: str | None = None) -> TensorProto:
+    from bevel.ops.onnx_core.messages import TensorProto
+
+    code = dtype_to_code(array.dtype)
+    if array.dtype in _CODES:
+        elements = array.tobytes()
+        return TensorProto(name=name or None, data_type=code, dims=array.shape, raw_data=elements)
     import onnx
 
-    dtype_to_code(array.dtype)
     return onnx.numpy_helper.from_array(array, name)
 
 
