@@ -19,6 +19,9 @@ def topological(nodes: Iterable[Node]) -> list[Node]:
     for root in nodes:
         if root in order:
             continue
+        if all(map(order.__contains__, _producers(root))):
+            order[root] = None
+            continue
         path = {root: _producers(root)}
         while path:
             node = next(reversed(path))

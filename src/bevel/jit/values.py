@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,8 +17,10 @@ Operand: TypeAlias = "Vec | int | float"
 BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F32, F64 = (
     np.dtype(code) for code in ("?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")
 )
+_FLOATS = frozenset({F32, F64})
 
 
+@cache
 def element_type(dtype: DType) -> str:
     """Any other type, float16 included, is carried as its bits."""
     if dtype == BOOL:
@@ -25,20 +28,22 @@ def element_type(dtype: DType) -> str:
     return "float" if dtype == F32 else "double" if dtype == F64 else f"i{8 * dtype.itemsize}"
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int) -> str:
     return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
 
 
+@cache
 def mangled(dtype: DType, lanes: int) -> str:
     element = {"float": "f32", "double": "f64"}.get(element_type(dtype), element_type(dtype))
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
 def _literal(number: Any, dtype: DType) -> str:
-    if dtype in (F32, F64):
+    if (element := element_type(dtype)) in ("float", "double"):
         with np.errstate(over="ignore"):
             return "0x" + struct.pack(">d", float(dtype.type(number))).hex().upper()
-    if dtype == BOOL:
+    if element == "i1":
         return "true" if number else "false"
     half = 1 << (8 * dtype.itemsize - 1)
     return str((int(number) + half) % (2 * half) - half)
@@ -47,7 +52,7 @@ def _literal(number: Any, dtype: DType) -> str:
 def constant(function: Function, numbers: Any, dtype: DType, lanes: int = 1) -> Vec:
     """One number in every lane, or a sequence with a number for each."""
     element = element_type(dtype)
-    if isinstance(numbers, Sequence):
+    if type(numbers) is not int and isinstance(numbers, Sequence):
         items = ", ".join(f"{element} {_literal(number, dtype)}" for number in numbers)
         return Vec(function, f"<{items}>", dtype, len(numbers))
     literal = _literal(numbers, dtype)
@@ -61,17 +66,14 @@ class Vec:
     truncate, as C's do, and the divisor must not be zero. Comparisons but `!=` are false on NaN.
     """
 
-    __slots__ = ("dtype", "function", "lanes", "ref")
+    __slots__ = ("dtype", "function", "lanes", "ref", "type")
 
     def __init__(self, function: Function, ref: str, dtype: DType, lanes: int = 1) -> None:
         self.function = function
         self.ref = ref
         self.dtype = dtype
         self.lanes = lanes
-
-    @property
-    def type(self) -> str:
-        return llvm_type(self.dtype, self.lanes)
+        self.type = llvm_type(dtype, lanes)
 
     @property
     def typed(self) -> str:
@@ -79,7 +81,7 @@ class Vec:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in (F32, F64)
+        return self.dtype in _FLOATS
 
     @property
     def is_signed(self) -> bool:
@@ -115,8 +117,8 @@ class Vec:
     def shuffle(self, indices: Sequence[int], other: Vec | None = None) -> Vec:
         """Picks lanes of this vector followed by `other`."""
         second = other.typed if other is not None else f"{self.type} poison"
-        mask = constant(self.function, list(indices), I32)
-        return self.derived(f"shufflevector {self.typed}, {second}, {mask.typed}", lanes=mask.lanes)
+        mask = f"<{len(indices)} x i32> <i32 {', i32 '.join(map(str, indices))}>"
+        return self.derived(f"shufflevector {self.typed}, {second}, {mask}", lanes=len(indices))
 
     def bitcast(self, dtype: DType) -> Vec:
         """The same bits as another type, in as many lanes as they fill."""
@@ -125,7 +127,7 @@ class Vec:
 
     def to(self, dtype: DType) -> Vec:
         """Converts as C does. A float outside the integer's range gives some number."""
-        if dtype == self.dtype:
+        if dtype is self.dtype or dtype == self.dtype:
             return self
         if dtype == BOOL:
             return self != 0
@@ -228,9 +230,11 @@ class Vec:
 
 def unify(*operands: Operand) -> list[Vec]:
     """The operands with one dtype and one number of lanes."""
-    values = [x for x in operands if isinstance(x, Vec)]
-    first, lanes = values[0], max(x.lanes for x in values)
-    assert all(x.dtype == first.dtype for x in values), [x.dtype for x in values]
+    first, *others = [x for x in operands if isinstance(x, Vec)]
+    lanes = first.lanes
+    for other in others:
+        assert other.dtype == first.dtype, (first.dtype, other.dtype)
+        lanes = max(lanes, other.lanes)
     return [
         x.splat(lanes) if isinstance(x, Vec) else constant(first.function, x, first.dtype, lanes)
         for x in operands

@@ -75,13 +75,16 @@ def outer_symbols(graph: Graph) -> frozenset[str]:
 
 def structure(x: Any) -> Hashable:
     """Equal for graphs that compute the same from the same types. It holds while `x` is alive."""
+    if isinstance(x, str | int):
+        return x
     if isinstance(x, Graph):
         inputs = [(value.name, value.type) for value in (*x.inputs, *x.captures)]
         constants = [(value.name, value.data) for value in x.constants]
         return structure((inputs, constants, list(x), x.outputs))
     if isinstance(x, Node):
         attributes = sorted(x.attributes.items())
-        return x.op, x.version, x.origins, structure((x.inputs, x.outputs, attributes))
+        names = (tuple([v and v.name for v in values]) for values in (x.inputs, x.outputs))
+        return x.op, x.version, x.origins, *names, structure(attributes)
     if isinstance(x, Value):
         return x.name
     if isinstance(x, Known):
