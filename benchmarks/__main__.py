@@ -56,6 +56,8 @@ def print_table(mode: str, settings: Settings) -> list[Row]:
         rows.append(row)
     if mode == "speed":
         print("", *report.geometric_means(rows), sep="\n")
+    elif mode == "startup":
+        print("", *startup.summary(rows), sep="\n")
     return rows
 
 

@@ -22,6 +22,8 @@ COLUMNS = {
     "peer": "Peer",
     "peer_s": "Peer's start, s",
     "peer_mb": "Peer's memory, MB",
+    "cold_ratio": "Cold start, times the peer's",
+    "warm_ratio": "Warm start, times the peer's",
 }
 
 
@@ -30,20 +32,26 @@ def measure(settings: Settings) -> Iterator[Row]:
         yield {"workload": name, **start(name, WORKLOADS[name].feeds()[0], settings)}
 
 
+def summary(rows: list[Row]) -> Iterator[str]:
+    for kind in ("cold", "warm") if rows else ():
+        mean = statistics.geometric_mean(row[f"{kind}_ratio"] for row in rows)
+        yield f"Geometric mean of {len(rows)} {kind} starts: {mean:.2f} times the peer's time"
+
+
 def start(name: str, feeds: Feeds, settings: Settings) -> Row:
-    """The first of Bevel's processes finds an empty cache, and the later ones what it left."""
-    peer = WORKLOADS[name].peers[0]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        save_arrays(folder / "feeds.npz", feeds)
-        job = (settings.path(name), folder, settings.threads[0])
-        cold_seconds, _ = run_process("bevel", *job)
-        rounds = [
-            (*run_process("bevel", *job), *run_process(peer, *job)) for _ in range(settings.rounds)
-        ]
+    """In each round, one of Bevel's processes finds an empty cache, and the next what that left."""
+    peer, rounds = WORKLOADS[name].peers[0], []
+    for _ in range(settings.rounds):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            save_arrays(folder / "feeds.npz", feeds)
+            job = (settings.path(name), folder, settings.threads[0])
+            cold_seconds, _ = run_process("bevel", *job)
+            rounds.append((cold_seconds, *run_process("bevel", *job), *run_process(peer, *job)))
     medians = map(statistics.median, zip(*rounds, strict=True))
-    keys = ("warm_s", "bevel_mb", "peer_s", "peer_mb")
-    return {"cold_s": cold_seconds, "peer": peer, **dict(zip(keys, medians, strict=True))}
+    row = dict(zip(("cold_s", "warm_s", "bevel_mb", "peer_s", "peer_mb"), medians, strict=True))
+    ratios = {f"{kind}_ratio": row[f"{kind}_s"] / row["peer_s"] for kind in ("cold", "warm")}
+    return {"peer": peer, **row, **ratios}
 
 
 def run_process(engine: str, model: Path, folder: Path, threads: int) -> tuple[float, float]:

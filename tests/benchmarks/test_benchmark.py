@@ -19,6 +19,7 @@ def test_the_tables_and_the_chart_show_what_was_measured(real_model, tmp_path, c
     assert speed["ratio"] == speed["peer_ms"] / speed["bevel_ms"]
     assert f"| {speed['ratio']:.2f}× |" in capsys.readouterr().out
     assert 10 < startup["bevel_mb"] < 1000
+    assert startup["cold_ratio"] == startup["cold_s"] / startup["peer_s"]
     picture = ElementTree.fromstring(chart.draw(results["speed"]))
     assert {"silero", f"{speed['ratio']:.2f}"} <= {element.text for element in picture}
 
