@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bevel.jit import code
+from bevel.jit import pipeline
 from bevel.jit.dot import dot, factors_for
 from bevel.jit.kernel import Kernel
 from bevel.jit.lookup import lookup, lookup_lanes
@@ -18,7 +18,7 @@ from bevel.jit.values import I8, I16, I32, U8
 def assembly(target, body, dtype):
     k = Kernel(target)
     body(k, *(Pointer(k.function, k.function.parameter("ptr"), dtype) for _ in range(3)))
-    return code._machine(target).emit_assembly(code.optimized(k.function.text(), target))
+    return pipeline.machine(target).emit_assembly(pipeline.optimized(k.function.text(), target))
 
 
 @pytest.mark.parametrize(

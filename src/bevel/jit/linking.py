@@ -12,7 +12,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from bevel.jit.code import Code, llvm_lock
+from bevel.jit.code import Code
+from bevel.jit.emission import llvm_lock
 
 _FUNCTIONS_PER_LINKER = 256
 

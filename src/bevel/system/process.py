@@ -25,5 +25,10 @@ def hold_over_forks(lock: _Lock) -> None:
     )
 
 
+def before_fork(in_parent: Callable[[], None]) -> None:
+    """It runs under the locks that are given to `hold_over_forks` later."""
+    os.register_at_fork(before=in_parent)
+
+
 def after_fork(in_child: Callable[[], None]) -> None:
     os.register_at_fork(after_in_child=in_child)
