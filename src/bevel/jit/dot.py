@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from bevel.jit.target import Target
-from bevel.jit.values import I8, I16, I32, U8, DType, Vec, llvm_type, mangled
+from bevel.jit.values import I8, I16, I32, U8, DType, Vec, llvm_type, mangled, select
 
 _VNNI = frozenset({"avx512vnni", "avxvnni"})
 # Bytes times weights add up in 16 bits while the weights of each sign total no more than this.
@@ -17,6 +17,7 @@ LARGEST_NARROW_SUM = 128
 
 _MADD_BYTES = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _MADD_HALVES = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_SIGNS = {16: "ssse3.psign.b.128", 32: "avx2.psign.b"}
 
 
 class Factors(NamedTuple):
@@ -36,6 +37,11 @@ NARROW = Factors(U8, I8, 3)
 """PMADDUBSW, which adds two products in 16 bits and saturates, so it needs small weights."""
 
 
+def has_byte_dot(target: Target) -> bool:
+    """Whether one instruction adds the products of four bytes to a lane."""
+    return bool({*_VNNI, "dotprod"} & target.features) or _is_emulated(target)
+
+
 def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
     """The quickest exact way to multiply any bytes by these integers.
 
@@ -44,9 +50,8 @@ def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
     least, most = int(weights.min()), int(weights.max())
     fits_bytes = least >= -128 and most <= 127
     if target.name.startswith("neon"):
-        has_dot = "dotprod" in target.features or _is_emulated(target)
-        return Factors(I8, I8, 1) if fits_bytes and has_dot else Factors(I16, I16, 3)
-    if _VNNI & target.features or _is_emulated(target):
+        return Factors(I8, I8, 1) if fits_bytes and has_byte_dot(target) else Factors(I16, I16, 3)
+    if has_byte_dot(target):
         return Factors(U8, I8, 1) if fits_bytes else Factors(I16, I16, 1)
     return NARROW if 2 * max(-least, most) <= LARGEST_NARROW_SUM else Factors(I16, I16, 2)
 
@@ -70,9 +75,25 @@ def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
 
 def narrow_dot(sums: Vec, words: Sequence[tuple[Vec, Vec]]) -> Vec:
     """`dot` of several NARROW words of inputs and weights, whose products are widened together."""
-    name = f"x86.{_MADD_BYTES[sums.lanes]}"
-    first, *rest = (_call(name, I16, x.bitcast(U8), w.bitcast(I8)) for x, w in words)
-    return sums + _call(f"x86.{_MADD_HALVES[sums.lanes]}", I32, sum(rest, first), first.like(1))
+    first, *rest = (byte_pairs(x, w) for x, w in words)
+    return sums + half_pairs(sum(rest, first))
+
+
+def byte_pairs(unsigned: Vec, signed: Vec) -> Vec:
+    """On x86, the sums of each two neighbouring products of bytes. They saturate at 16 bits."""
+    x, w = unsigned.bitcast(U8), signed.bitcast(I8)
+    return _call(f"x86.{_MADD_BYTES[x.lanes // 4]}", I16, x, w)
+
+
+def half_pairs(x: Vec) -> Vec:
+    """On x86, the sums of each two neighbouring int16s."""
+    return _call(f"x86.{_MADD_HALVES[x.lanes // 2]}", I32, x, x.like(1))
+
+
+def with_signs(x: Vec, signs: Vec) -> Vec:
+    """On x86, bytes negated where `signs` are negative. Where those are zero, they may be too."""
+    name = _SIGNS.get(x.lanes)
+    return _call(f"x86.{name}", I8, x, signs) if name else select(signs < 0, -x, x)
 
 
 def _is_emulated(target: Target) -> bool:

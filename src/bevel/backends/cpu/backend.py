@@ -4,7 +4,7 @@ import importlib
 import logging
 import pkgutil
 
-from bevel.backends.cpu import int8, kernels, products
+from bevel.backends.cpu import int4, int8, kernels, products
 from bevel.backends.cpu.assemble import assemble
 from bevel.backends.cpu.kernels.copying import deliver
 from bevel.backends.cpu.registry import declines
@@ -17,7 +17,7 @@ from bevel.passes.fuse import fuse
 from bevel.system.memory import release_file_pages
 
 # Importing a module of kernels registers its operators.
-for _package in (kernels, products, int8):
+for _package in (kernels, products, int8, int4):
     for _module in pkgutil.iter_modules(_package.__path__):
         importlib.import_module(f"{_package.__name__}.{_module.name}")
 

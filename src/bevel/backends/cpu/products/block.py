@@ -50,7 +50,7 @@ def multiply_block(
                 )
                 first = beside.where(column + count < columns, (start + size).where(last, below))
                 upcoming = Upcoming(first.cast(U8), size * weights.dtype.itemsize)
-            partial = _partial(k, finish, column, place, done == 0, last)
+            partial = finish_of_part(k, finish, column, place, done == 0, last)
             if weights.dtype == F32:
                 panels.multiply(k, place, some, start, count, partial, upcoming)
                 continue
@@ -62,7 +62,9 @@ def multiply_block(
                 panels.multiply(k, place, some, source, count, partial, upcoming)
 
 
-def _partial(k: Kernel, finish: Finish, column: Vec, out: Plane, first: Vec, last: Vec) -> Finish:
+def finish_of_part(
+    k: Kernel, finish: Finish, column: Vec, out: Plane, first: Vec, last: Vec
+) -> Finish:
     """The first part takes the bias and the addend, later ones add to it, and the last clamps."""
     plain, addend = Finish.plain(k), finish.addend
     bias = (finish.bias + column).where(first & (finish.bias.address != 0), plain.bias)

@@ -22,8 +22,13 @@ def narrowest(weights: Array, target: Target) -> Array:
 
     A product with few rows waits only for its weights, so this nearly halves its time.
     """
+    return weights if weights.size < _FEWEST_WEIGHTS else in_fewest_bytes(weights, target)
+
+
+def in_fewest_bytes(weights: Array, target: Target) -> Array:
+    """As bfloat16 or float16, if either holds all of them exactly."""
     bits = weights.view(U32)
-    if weights.size < _FEWEST_WEIGHTS or (bits.flat[:4096] & 0x1FFF).any():
+    if (bits.flat[:4096] & 0x1FFF).any():
         return weights
     if not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
         return np.asarray(bits >> 16, U16)

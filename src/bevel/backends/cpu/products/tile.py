@@ -154,7 +154,7 @@ def strip(
             rows = [left.first + left.starts[first + i] for i in range(abs(option))]
             own = fetches if option > 0 else [fetches[0]._replace(lines=_FEW_LINES)]
             sums = _sums(k, rows, left, panel, bias, own, partials, tile)
-            _finish(k, sums, out, first, finish, columns < vectors * lanes, tail)
+            store_tile(k, sums, out, first, finish, columns < vectors * lanes, tail)
         row.value = first + count
 
 
@@ -243,7 +243,7 @@ def _in_stretches(
             total.value = total.value + (partials.saved + place + i * k.lanes).load(k.lanes)
 
 
-def _finish(
+def store_tile(
     k: Kernel,
     sums: Sequence[Sequence[Variable]],
     out: Plane,

@@ -1,0 +1,20 @@
+"""GatherBlockQuantized gives what ONNX Runtime gives."""
+
+import numpy as np
+import pytest
+
+from tests.support import assert_close, run_onnxruntime
+from tests.support.blocks import microsoft_model, nbits_weights
+from tests.support.guarded import guarded_session
+
+INDICES = {"i": np.array([[0, 20, -1, 7], [-21, 21, -22, 1 << 40]])}
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(2, "packed"), (4, None), (8, "packed")])
+def test_rows_of_bytes_and_zeros_for_an_index_out_of_range(bits, zeros):
+    weights = nbits_weights(96, 21, bits, 32, zeros)
+    weights["w"] = weights["w"].reshape(21, -1)[:, : 10 * bits]
+    operands = "w, i, s, z" if zeros else "w, i, s"
+    body = f"y = com.microsoft.GatherBlockQuantized<bits = {bits}, block_size = 32>({operands})"
+    model = microsoft_model("int64[B, S] i", body, **weights)
+    assert_close(guarded_session(model).run(INDICES), run_onnxruntime(model, INDICES), 1e-6)
