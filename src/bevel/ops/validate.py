@@ -9,6 +9,9 @@ from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import DType, Node
 from bevel.ops import protos
 
+# ONNX Runtime defines this one in ONNX's own domain.
+_OF_ONNX_RUNTIME = ("SimplifiedLayerNormalization",)
+
 
 class _Port(NamedTuple):
     """`group` names the type that this port shares with others; "" if it shares none."""
@@ -35,7 +38,7 @@ def validate_new(node: Node) -> None:
     signature = (
         None if node.domain == "bevel" else _signature(node.op_type, node.domain, node.version)
     )
-    if signature is None and not node.domain:
+    if signature is None and not node.domain and node.op not in _OF_ONNX_RUNTIME:
         raise BevelError(_why_undefined(node.op, node.version))
     for name, value in node.attributes.items() if signature else ():
         if isinstance(value, np.dtype | type):
