@@ -13,6 +13,7 @@ from bevel.formats.hub import HubFile
 from bevel.formats.neighbours import check_replaceable
 from bevel.graph import Model
 from bevel.graph.collector import collector_paused
+from bevel.system.interrupts import whole_imports
 
 if TYPE_CHECKING:
     from bevel.formats.onnx.external import ExternalData
@@ -77,6 +78,7 @@ def locate(source: str | os.PathLike[str]) -> Path:
     return path
 
 
+@whole_imports()
 @collector_paused()
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Writes in the format that the suffix names, or else in the model's own."""
@@ -108,6 +110,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         store_text(model, target, form)
 
 
+@whole_imports()
 @collector_paused()
 def _read(content: bytes | Path, name: str, is_mapped: bool) -> Model:
     path = content if isinstance(content, Path) else None

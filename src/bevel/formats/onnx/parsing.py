@@ -7,6 +7,7 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 
 from bevel.errors import BevelError, printable
+from bevel.formats.onnx.nesting import parse_by_levels
 from bevel.formats.onnx.skimming import skim
 from bevel.ops.onnx_core.messages import ModelProto
 
@@ -19,9 +20,8 @@ def parse(data: bytes, form: str) -> ModelProto:
     """`form` is "onnx" for the binary form, or ONNX's name for one of its text forms."""
     if form != "onnx":
         return _parse_text(data, form)
-    proto = ModelProto()
     try:
-        proto.ParseFromString(data)
+        proto = _parse_binary(data)
     except DecodeError:
         raise BevelError(_why_not(data)) from None
     if not proto.HasField("graph"):
@@ -35,6 +35,18 @@ def parse_skimmed(file: BinaryIO) -> ModelProto:
     if size > _MOST_BYTES:
         raise BevelError(_TOO_LARGE)
     return parse(skim(file.fileno(), size), "onnx")
+
+
+def _parse_binary(data: bytes) -> ModelProto:
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        # Protobuf does not say whether the file is damaged or only too deep for it.
+        if len(data) > _MOST_BYTES:
+            raise
+        parse_by_levels(proto := ModelProto(), data)
+    return proto
 
 
 def _why_not(data: bytes) -> str:

@@ -6,11 +6,11 @@ unusual is passed on as it is, for protobuf to judge.
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from bevel.formats.onnx.external import OWN_FILE
+from bevel.formats.onnx.wire import DELIMITED, MOST_HEADER_BYTES, Field, field_at
 from bevel.ops.onnx_core.messages import (
     AttributeProto,
     GraphProto,
@@ -34,18 +34,6 @@ _WAYS: dict[type, dict[int, type]] = {
         AttributeProto.G_FIELD_NUMBER: GraphProto,
     },
 }
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
-_VARINT_BYTES = 10
-
-
-class _Field(NamedTuple):
-    """Where its tag starts, where its contents do, and where they end."""
-
-    number: int
-    start: int
-    contents: int
-    end: int
 
 
 def skim(descriptor: int, size: int) -> bytes:
@@ -57,7 +45,7 @@ def skim(descriptor: int, size: int) -> bytes:
 
 def field_header(number: int, size: int) -> bytes:
     """What precedes `size` bytes in protobuf's encoding: a tag, and the size as a varint."""
-    encoded = bytearray([number << 3 | _DELIMITED])
+    encoded = bytearray([number << 3 | DELIMITED])
     while size >= 0x80:
         encoded.append(size & 0x7F | 0x80)
         size >>= 7
@@ -98,31 +86,15 @@ def _tensor(descriptor: int, start: int, end: int) -> bytes:
     return _read(descriptor, start, end)
 
 
-def _large_fields(descriptor: int, start: int, end: int) -> Iterator[_Field]:
+def _large_fields(descriptor: int, start: int, end: int) -> Iterator[Field]:
     """It ends early at a field that it cannot step over."""
     while end - start >= _LARGE_BYTES:
-        head = os.pread(descriptor, 2 * _VARINT_BYTES, start)
-        tag, after_tag = _varint(head, 0)
-        if (wire := tag & 7) in (_VARINT, _DELIMITED):
-            number, after = _varint(head, after_tag)
-            size = number if wire == _DELIMITED else 0
-        else:
-            size, after = _FIXED_BYTES.get(wire, end), after_tag
-        if not tag or start + after + size > end:
+        field = field_at(os.pread(descriptor, MOST_HEADER_BYTES, start), start, end)
+        if field is None:
             return
-        if size >= _LARGE_BYTES:
-            yield _Field(tag >> 3, start, start + after, start + after + size)
-        start += after + size
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
-    number = 0
-    for count, byte in enumerate(data[at : at + _VARINT_BYTES]):
-        number |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return number, at + count + 1
-    raise DecodeError
+        if field.end - field.contents >= _LARGE_BYTES:
+            yield field
+        start = field.end
 
 
 def _read(descriptor: int, start: int, end: int) -> bytes:
