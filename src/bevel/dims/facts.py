@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bevel.dims import integer
 from bevel.dims.evaluate import Sizes, substitute
-from bevel.dims.expr import INT64_MAX, Dim, Expr, bounds, post_order, symbol
+from bevel.dims.expr import INT64_MAX, Dim, Expr, bounds, post_order, symbol, terms
 from bevel.dims.real import real
 from bevel.errors import BevelError
+
+_RESTATEMENTS = 8
 
 
 class Undecided(Exception):
@@ -231,14 +234,21 @@ class Facts:
         self._settled.clear()
 
     def _equate(self, a: Any, b: Any) -> None:
-        """Spells one as the other from now on, and restates what was known of the one that goes."""
-        pending = [(a, b)]
-        while pending:
-            kept, gone = _kept_and_gone(*map(self.resolve, pending.pop()))
-            if not isinstance(gone, Expr) or gone == kept:
+        """Spells one as the other from now on, and restates what was known of the one that goes.
+
+        Restating can come back to where it began, so no spelling is taken up twice, and their
+        number is bounded. The guards still hold whatever is left unsaid here.
+        """
+        pending, taken = [(a, b)], set[tuple[Expr, Any]]()
+        most = _RESTATEMENTS * (len(self._equal) + 1)
+        while pending and len(taken) < most:
+            kept, gone = _kept_and_gone(*_reduced(*map(self.resolve, pending.pop())))
+            if not isinstance(gone, Expr) or gone == kept or (gone, kept) in taken:
                 continue
-            for key in [k for k in self._equal if gone.symbols <= k.symbols]:
-                if gone in post_order([key]):
+            taken.add((gone, kept))
+            for key, spelling in list(self._equal.items()):
+                # With `3*a` spelled `3*b`, spelling `b` as `a` would close a circle.
+                if _holds(key, gone) or (key.op != "symbol" and _holds(spelling, gone)):
                     pending.append((key, self._equal.pop(key)))
             self._equal[gone] = kept
             self._forget_answers()
@@ -250,6 +260,18 @@ class Facts:
         if isinstance(x, tuple | list):
             return tuple(map(self._shown, x))
         return substitute(x, self.hints)
+
+
+def _holds(whole: Any, part: Expr) -> bool:
+    return isinstance(whole, Expr) and part.symbols <= whole.symbols and part in post_order([whole])
+
+
+def _reduced(a: Any, b: Any) -> tuple[Any, Any]:
+    """Both sides without their common factor, so that `3*a == 3*b` says that `a` is `b`."""
+    if isinstance(a, float) or isinstance(b, float):
+        return a, b
+    common = math.gcd(*terms(a).values(), *terms(b).values())
+    return (a // common, b // common) if common > 1 else (a, b)
 
 
 def _kept_and_gone(a: Any, b: Any) -> tuple[Any, Any]:
