@@ -8,7 +8,7 @@ import numpy as np
 
 from bevel.dims import Facts, not_equal
 from bevel.graph import Array, Node, Shape, TensorType, Value, present
-from bevel.ops import protos
+from bevel.ops import protos, strings
 from bevel.ops.checks import (
     axis_of,
     broadcast,
@@ -153,10 +153,19 @@ def _clip(x: Array, low: Array | None = None, high: Array | None = None, *, node
 
 
 def _cast(x: Array, dtype: Any) -> Array:
+    """As the kernels do, it goes to float16 by way of float32, and to bytes by way of int32."""
+    if dtype.kind == "O":
+        return x if x.dtype == object else strings.spelled(x)
+    if x.dtype == object:
+        x = strings.parsed(x, dtype)
     if not all(
         d.kind in "biu" or d.name in ("float16", "float32", "float64") for d in (x.dtype, dtype)
     ):
         raise Unhandled
+    if dtype == np.float16:
+        x = x.astype(np.float32)
+    elif x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        x = x.astype(np.int32)
     return x.astype(dtype)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from math import inf
 from typing import Any
@@ -22,12 +23,9 @@ _RIGHT_SINCE = {
     "Multinomial": inf,
     "BatchNormalization": 14,
     "Hardmax": 13,
-    "Resize": 11,
     "Scatter": inf,
     "Upsample": inf,
 }
-# It has these only from the given opset on, where they mean the same for the earlier types.
-_SAME_AS_IN = {"DequantizeLinear": 19}
 # It needs a scalar at these ports, where exporters also write a vector of one element.
 _SCALAR_PORTS = {"CumProd": 1, "CumSum": 1, "OneHot": 1}
 
@@ -35,24 +33,35 @@ _SCALAR_PORTS = {"CumProd": 1, "CumSum": 1, "OneHot": 1}
 def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
     """One result for each output, from one array for each input. Absent ones are None.
 
-    A sequence is a list. A result may share memory with an input or an attribute.
+    A sequence is a list. A result may share memory with an input or an attribute. This is for
+    nodes that are lowered already; `passes.evaluation` takes any.
     """
-    return evaluator(node)(arrays)
+    return first_of(node, [by_meaning(node), by_reference(node)])(arrays)
 
 
-def evaluator(node: Node) -> Evaluator:
-    """`evaluate` for a node that runs many times."""
-    meaning = MEANINGS.get(node.op)
-    reference = cache(lambda: _reference(node))
+def by_meaning(node: Node) -> Evaluator:
+    def compute(arrays: Sequence[Any]) -> list[Any]:
+        if node.op not in MEANINGS:
+            raise Unhandled
+        results = MEANINGS[node.op](node, *arrays)
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    return compute
+
+
+def by_reference(node: Node) -> Evaluator:
+    prepared = cache(lambda: _reference(node))
+    return lambda arrays: prepared()(arrays)
+
+
+def first_of(node: Node, ways: Sequence[Evaluator]) -> Evaluator:
+    """Takes the first way that does not raise `Unhandled`, and names the node in any error."""
 
     def compute(arrays: Sequence[Any]) -> list[Any]:
-        if meaning is not None:
-            try:
-                results = meaning(node, *arrays)
-                return list(results) if isinstance(results, list | tuple) else [results]
-            except Unhandled:
-                pass
-        return reference()(arrays)
+        for way in ways[:-1]:
+            with suppress(Unhandled):
+                return way(arrays)
+        return ways[-1](arrays)
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         try:
@@ -61,7 +70,7 @@ def evaluator(node: Node) -> Evaluator:
         except Exception as error:  # The reference implementation may raise anything at all.
             cause = error if isinstance(error, BevelError) else error.__cause__ or error
             text = printable(str(cause).strip().partition("\n")[0][:300]) or type(cause).__name__
-            raise BevelError(f"{node}: {text}") from None
+            raise BevelError(f"{node}: {text.removeprefix(f'{node}: ')}") from None
         results += [None] * (len(node.outputs) - len(results))
         return [
             None if value is None else _conformed(result, value.type)
@@ -108,8 +117,7 @@ def _reference(node: Node) -> Evaluator:
     ]
     outputs = [helper.make_empty_tensor_value_info(value.name) for value in present(node.outputs)]
     graph = helper.make_graph([proto], "node", inputs, outputs)
-    version = max(node.version, _SAME_AS_IN.get(node.op, 0))
-    session = ReferenceEvaluator(graph, opsets={**node.graph.opsets, node.domain: version})
+    session = ReferenceEvaluator(graph, opsets={**node.graph.opsets, node.domain: node.version})
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         arrays = list(arrays)

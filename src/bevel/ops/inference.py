@@ -9,7 +9,7 @@ from bevel.graph import Node, Shape, TensorType
 from bevel.ops import contents
 from bevel.ops.checks import MOST_AXES
 from bevel.ops.long_tail import onnx_types
-from bevel.ops.registry import MALFORMED, RULES, UNINFERRED, Known
+from bevel.ops.registry import MALFORMED, RULES, UNINFERRED, Disallowed, Known
 from bevel.ops.validate import validate, validate_new
 
 # So that every offset in bytes, of the widest element type, fits a signed 64-bit integer.
@@ -26,7 +26,10 @@ def infer_node(node: Node) -> None:
 def define(node: Node) -> None:
     """Checks a new node, and types its outputs as far as its inputs allow."""
     if not _is_widened(node):
-        validate_new(node)
+        try:
+            validate_new(node)
+        except BevelError as error:
+            raise Disallowed(str(error)) from None
     with suppress(*UNINFERRED):
         _infer_valid(node)
 

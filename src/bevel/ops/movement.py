@@ -25,6 +25,8 @@ from bevel.ops.checks import (
 )
 from bevel.ops.registry import meaning, rule
 
+_GREATEST = (2**31 - 1, dims.INT64_MAX)
+
 
 def permutation(node: Node) -> tuple[int, ...]:
     """For each axis of a Transpose's output, the axis of its input."""
@@ -79,8 +81,15 @@ def _range(size: Dim, start: Dim, end: Dim, step: int, facts: Facts) -> tuple[Di
         span = clamped(end, 0, size) - start
     else:
         start = facts.minimum(clamped(start, 0, size - 1), size - 1)
-        span = start - clamped(end, -1, size - 1)
+        span = start - (-1 if _is_greatest(end, facts) else clamped(end, -1, size - 1))
     return start, step, dims.ceil_div(facts.maximum(span, 0), abs(step))
+
+
+def _is_greatest(end: Dim, facts: Facts) -> bool:
+    """ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction."""
+    if isinstance(end, int) or facts.exact:
+        return end in _GREATEST
+    return any(facts.decide(dims.equal(end, most), usually=False) for most in _GREATEST)
 
 
 def _is_beyond(index: int, size: Dim, facts: Facts) -> bool:

@@ -1,10 +1,13 @@
 """Normalizations."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from bevel import dims
 from bevel.dims import Facts
-from bevel.graph import Node, TensorType, Value
+from bevel.graph import Array, Node, TensorType, Value
 from bevel.ops import protos
 from bevel.ops.checks import (
     MOST_AXES,
@@ -17,7 +20,7 @@ from bevel.ops.checks import (
     one_of,
 )
 from bevel.ops.cost import per_output
-from bevel.ops.registry import rule
+from bevel.ops.registry import meaning, rule
 
 
 @rule("BatchNormalization", cost=per_output(2))
@@ -70,6 +73,27 @@ def layer(
     )
     dtype = scale.dtype if scale is not None and node.op == "RMSNormalization" else x.dtype
     return [TensorType(dtype, x.shape), statistic, statistic]
+
+
+@meaning("LayerNormalization", "RMSNormalization")
+def _layer(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    node: Node,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> list[Array]:
+    """The sums are of float64, so that a constant row comes out as zeros."""
+    axes, y = tuple(range(axis_of(axis, x.ndim), x.ndim)), x.astype(np.float64)
+    count = math.prod(x.shape[axis:])
+    mean = y.sum(axes, keepdims=True) / count
+    y = y - mean if node.op == "LayerNormalization" else y
+    inverse = 1 / np.sqrt((y * y).sum(axes, keepdims=True) / count + epsilon)
+    y = y * inverse * (1 if scale is None else scale) + (0 if bias is None else bias)
+    dtype = scale.dtype if scale is not None and node.op == "RMSNormalization" else x.dtype
+    return [y.astype(dtype), mean.astype(np.float32), inverse.astype(np.float32)]
 
 
 @rule("LpNormalization")

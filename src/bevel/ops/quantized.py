@@ -1,5 +1,7 @@
 """Quantizing, dequantizing, and products of 8-bit integers."""
 
+from typing import Any
+
 import numpy as np
 
 from bevel.dims import Dim, Facts, ceil_div
@@ -8,7 +10,7 @@ from bevel.ops import protos
 from bevel.ops.checks import axis_of, check, check_shape, check_single, common_dtype, replaced
 from bevel.ops.cost import filter_cost, matrix_cost, per_output
 from bevel.ops.linear import product_shape
-from bevel.ops.registry import meaning, rule
+from bevel.ops.registry import Unhandled, meaning, rule
 from bevel.ops.window import convolved_shape
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
@@ -80,6 +82,47 @@ def dequantize(
     _check_scale(node, x, scale, zero_point)
     common_dtype(x, zero_point)
     return TensorType(_stated(output_dtype, scale.dtype), x.shape)
+
+
+def _spread(node: Node, x: Array, parameter: Array | None) -> Any:
+    """A scale or zero point as float32 that broadcasts to `x`."""
+    if parameter is None:
+        return np.float32(0)
+    parameter, block = parameter.astype(np.float32), node.attributes.get("block_size", 0)
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = axis_of(node.attributes.get("axis", 1), x.ndim)
+    if block:
+        return parameter.take(np.arange(x.shape[axis]) // block, axis)
+    return parameter.reshape(-1, *[1] * (x.ndim - 1 - axis))
+
+
+@meaning("QuantizeLinear")
+def _quantize(
+    x: Array, scale: Array, zero_point: Array | None = None, *, node: Node, output_dtype: int = 0
+) -> Any:
+    """It saturates before it narrows. NaN gives the least integer."""
+    dtype = _stated(output_dtype, _UINT8) if zero_point is None else zero_point.dtype
+    if "int" not in dtype.name:
+        raise Unhandled
+    steps = np.rint(x.astype(np.float32) / _spread(node, x, scale)) + _spread(node, x, zero_point)
+    least, most = integer_range(dtype)
+    return np.fmin(np.fmax(steps, least), most).astype(np.int32).astype(dtype)
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """Also of the types narrower than a byte, which NumPy does not know."""
+    bits = int(dtype.name.rpartition("int")[2])
+    least = 0 if dtype.name.startswith("u") else -(1 << bits - 1)
+    return least, least + (1 << bits) - 1
+
+
+@meaning("DequantizeLinear")
+def _dequantize(
+    x: Array, scale: Array, zero_point: Array | None = None, *, node: Node, output_dtype: int = 0
+) -> Any:
+    y = (x.astype(np.float32) - _spread(node, x, zero_point)) * _spread(node, x, scale)
+    return y.astype(_stated(output_dtype, scale.dtype))
 
 
 @rule("DynamicQuantizeLinear")

@@ -8,7 +8,7 @@ import numpy as np
 from bevel import dims
 from bevel.dims import Facts
 from bevel.graph import Array, Node, Shape, TensorType, Value, present
-from bevel.ops.checks import axis_of, check_single, numbers, replaced, single
+from bevel.ops.checks import axis_of, check, check_single, numbers, replaced, single
 from bevel.ops.cost import per_input, per_output
 from bevel.ops.registry import Unhandled, meaning, rule
 
@@ -97,6 +97,32 @@ def _extremes(x: Array) -> tuple[Any, Any]:
     if x.dtype.kind in "iu":
         return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     return (False, True) if x.dtype == bool else (-np.inf, np.inf)
+
+
+@meaning("ArgMax", "ArgMin")
+def _arg_extreme(
+    x: Array, *, node: Node, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Any:
+    """NaN is passed over."""
+    hits = x == (np.fmax if node.op == "ArgMax" else np.fmin).reduce(x, axis, keepdims=True)
+    if select_last_index:
+        return x.shape[axis] - 1 - np.flip(hits, axis).argmax(axis, keepdims=bool(keepdims))
+    return hits.argmax(axis, keepdims=bool(keepdims))
+
+
+@meaning("TopK")
+def _top_k(
+    x: Array, given: Array | None = None, *, axis: int = -1, k: int = 0, largest: int = 1
+) -> list[Array]:
+    """NaN ranks above every number, and the first of equals ranks highest."""
+    count = k if given is None else given.item()
+    check(0 <= count <= x.shape[axis], f"cannot take {count} from axis {axis} of shape {x.shape}")
+    if largest:
+        order = x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, "stable"), axis)
+    else:
+        order = x.argsort(axis, "stable")
+    kept = order.take(np.arange(count), axis)
+    return [np.take_along_axis(x, kept, axis), kept]
 
 
 @meaning("Softmax", "LogSoftmax")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from bevel.dims import Undecided
+from bevel.errors import BevelError
 from bevel.graph import Array, Node, TensorType, UnknownContents, UnknownType
 from bevel.ops.traits import declare
 
@@ -22,7 +23,11 @@ class NoRule(Exception):
 
 
 class Unhandled(Exception):
-    """A meaning leaves this case to ONNX's reference implementation."""
+    """A meaning leaves this case to a lowering, or to ONNX's reference implementation."""
+
+
+class Disallowed(BevelError):
+    """A new node is not one that ONNX defines: not at its opset, or not for its types."""
 
 
 UNINFERRED = (NoRule, Undecided, UnknownContents, UnknownType)

@@ -10,6 +10,13 @@ from bevel.graph import Node, Shape, TensorType, Value, present
 from bevel.ops.checks import axes_of, check, check_shape, check_sizes, elements, one_of
 from bevel.ops.registry import rule
 
+# A fraction that misses a half by a rounding error is still a tie.
+ROUNDS_UP_ABOVE = {
+    "floor": 1.0,
+    "ceil": 0.0,
+    "round_prefer_floor": 0.5 + 1e-6,
+    "round_prefer_ceil": 0.5 - 1e-6,
+}
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic", "bilinear"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),

@@ -1,19 +1,20 @@
 """Operators that slide a window: convolutions and pools."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bevel import dims
 from bevel.dims import Dim, Facts, product
 from bevel.errors import quoted
-from bevel.graph import Array, Graph, Node, Shape, TensorType, Value, present
+from bevel.graph import Node, Shape, TensorType, Value, present
 from bevel.ops.checks import MOST_AXES, check, check_rank, check_shape, common_dtype, one_of
 from bevel.ops.cost import filter_cost, per_input
-from bevel.ops.registry import meaning, rule
+from bevel.ops.registry import rule
 
 _LARGEST = (1 << 31) - 1
+_TOO_SMALL = "{} of shape {} is too small for a window of {}"
 _WEIGHT_PORTS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
@@ -84,14 +85,14 @@ def _listed(node: Node, name: str, count: int, least: int) -> tuple[int, ...]:
     return values
 
 
-def _uncropped(node: Node, image: Sequence[Dim], frame: Window) -> list[Dim]:
+def uncropped(node: Node, image: Sequence[Dim], frame: Window) -> list[Dim]:
     extra = _listed(node, "output_padding", len(image), 0)
     axes = zip(image, frame.strides, frame.extents, extra, strict=True)
     return [(n - 1) * stride + extent + more for n, stride, extent, more in axes]
 
 
 def _surplus(node: Node, image: Sequence[Dim], frame: Window) -> list[Dim]:
-    full = _uncropped(node, image, frame)
+    full = uncropped(node, image, frame)
     if "output_shape" not in node.attributes:
         return [
             dims.maximum(f - n * s, 0) for f, n, s in zip(full, image, frame.strides, strict=True)
@@ -101,16 +102,12 @@ def _surplus(node: Node, image: Sequence[Dim], frame: Window) -> list[Dim]:
     return [f - int(n) for f, n in zip(full, wanted[-len(image) :], strict=True)]
 
 
-def _positions(x: Value, frame: Window, facts: Facts, ceil: bool = False) -> list[Dim]:
+def _positions(x: Value, frame: Window, facts: Facts) -> list[Dim]:
     counts = []
     axes = zip(x.shape[2:], frame.strides, frame.extents, *frame[3:], strict=True)
     for size, stride, extent, before, after in axes:
-        room = size + before + after - extent
-        count = (dims.ceil_div(room, stride) if ceil else room // stride) + 1
-        if ceil and dims.less(extent - after, stride) != 0:
-            count = facts.minimum(count, dims.ceil_div(size + before, stride))
-        complaint = "{} of shape {} is too small for a window of {}"
-        facts.require(dims.less(0, count), complaint, quoted(x.name), x.shape, frame.extents)
+        count = (size + before + after - extent) // stride + 1
+        facts.require(dims.less(0, count), _TOO_SMALL, quoted(x.name), x.shape, frame.extents)
         counts.append(count)
     return counts
 
@@ -163,34 +160,11 @@ def conv_transpose(
     complaint = "{} of shape {} does not suit weights of shape {}"
     facts.same(x.shape[1], w.shape[0], complaint, quoted(x.name), x.shape, w.shape)
     check_shape(bias, channels)
-    axes = zip(_uncropped(node, x.shape[2:], frame), *frame[3:], strict=True)
+    axes = zip(uncropped(node, x.shape[2:], frame), *frame[3:], strict=True)
     image = [full - before - after for full, before, after in axes]
     for size in image:
         facts.require(dims.less(0, size), "its pads leave an output of size {}", image)
     return TensorType(common_dtype(x, w, bias), (x.shape[0], channels, *image))
-
-
-@meaning("ConvTranspose")
-def _conv_transpose(
-    x: Array, w: Array, bias: Array | None = None, *, node: Node, group: int = 1
-) -> Array:
-    """Each tap adds a strided copy of the image. ONNX's reference gets groups wrong."""
-    sized = Graph().add(node.op, x, w, **node.attributes)
-    frame: Any = window(sized)
-    shape: Any = sized.output.shape
-    wide, image = np.result_type(x.dtype, np.float32), x.shape[2:]
-    full: Any = _uncropped(sized, image, frame)
-    room = [n - min(after, 0) for n, after in zip(full, frame.pads_after, strict=True)]
-    y = np.zeros((*shape[:2], *room), wide)
-    inputs = x.astype(wide).reshape(len(x), group, len(w) // group, np.prod(image))
-    weights = w.astype(wide).reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
-    for tap in np.ndindex(frame.kernel):
-        axes = zip(tap, frame.dilations, frame.strides, image, strict=True)
-        places = (slice(t * d, t * d + max((n - 1) * s + 1, 0), s) for t, d, s, n in axes)
-        y[:, :, *places] += (weights[..., *tap] @ inputs).reshape(*shape[:2], *image)
-    kept = (slice(at, at + n) for at, n in zip(frame.pads_before, shape[2:], strict=True))
-    offset = 0 if bias is None else bias.reshape(-1, *[1] * len(image))
-    return np.asarray(y[:, :, *kept] + offset, x.dtype)
 
 
 def _pool_cost(node: Node) -> Dim:
@@ -206,32 +180,42 @@ def pool(
         image = _same_positions(x, frame, facts)
     else:
         _check_image(x, facts)
-        image = _positions(x, frame, facts, bool(ceil_mode))
+        image = _pool_positions(x, frame, facts, bool(ceil_mode))
     shape = (*x.shape[:2], *image)
     return [x.type.with_shape(shape), TensorType(np.dtype(np.int64), shape)]
 
 
-@meaning("MaxPool")
-def _max_pool(x: Array, *, node: Node, storage_order: int = 0) -> list[Array]:
-    """Among equal elements the first wins. ONNX's reference gets uneven pads wrong."""
-    sized = Graph(opsets={"": node.version}).add(node.op, x, **node.attributes)
-    frame: Any = window(sized)
-    shape: Any = sized.output.shape
-    places = np.arange(x.size).reshape(x.shape)
-    if storage_order:
-        places = places.reshape(*x.shape[:2], *x.shape[:1:-1])
-        places = places.transpose(0, 1, *range(x.ndim - 1, 1, -1))
-    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-    best, found = np.full(shape, lowest, x.dtype), np.full(shape, -1)
-    for tap in np.ndindex(frame.kernel):
-        axes = zip(tap, frame.dilations, frame.strides, frame.pads_before, shape[2:], strict=True)
-        sources = [np.arange(n) * s + t * d - before for t, d, s, before, n in axes]
-        inside = [(at >= 0) & (at < n) for at, n in zip(sources, x.shape[2:], strict=True)]
-        to = (..., *np.ix_(*inside))
-        at = (..., *np.ix_(*(at[mask] for at, mask in zip(sources, inside, strict=True))))
-        wins = (x[at] > best[to]) | (found[to] < 0)
-        best[to], found[to] = np.where(wins, x[at], best[to]), np.where(wins, places[at], found[to])
-    return [best, found]
+def _pool_positions(x: Value, frame: Window, facts: Facts, ceil: bool) -> list[Dim]:
+    """As in ONNX Runtime, a window may overhang by less than a stride, and none need fit at all."""
+    counts = []
+    axes = zip(x.shape[2:], frame.strides, frame.extents, *frame[3:], strict=True)
+    for size, stride, extent, before, after in axes:
+        room = size + before + after - extent
+        if ceil:
+            count = dims.ceil_div(room, stride) + 1
+            if dims.less(extent - after, stride) != 0:
+                count = facts.minimum(count, dims.ceil_div(size + before, stride))
+        else:
+            fits = facts.settle(dims.less_equal(0, room))
+            if not facts.exact:
+                fits = int(facts.decide(fits, usually=True))
+            count = (room // stride if fits == 1 else dims.trunc_div(room, stride)) + 1
+        facts.require(dims.less_equal(0, count), _TOO_SMALL, quoted(x.name), x.shape, frame.extents)
+        counts.append(count)
+    return counts
+
+
+def overhangs(node: Node) -> bool:
+    """Whether a pool's window may be larger than its padded input."""
+    frame, facts = window(node), node.graph.facts
+    axes = zip(present(node.inputs)[0].shape[2:], frame.extents, *frame[3:], strict=True)
+    return not all(facts.proves(dims.less_equal(e, n + a + b)) for n, e, a, b in axes)
+
+
+def counts_overhang(node: Node) -> bool:
+    """Whether an AveragePool divides by its whole kernel even then, as ONNX Runtime's old one."""
+    given = node.attributes.get
+    return bool(given("count_include_pad")) and not given("ceil_mode") and node.version < 19
 
 
 @rule("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool", cost=per_input())

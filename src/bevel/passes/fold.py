@@ -9,8 +9,9 @@ import numpy as np
 from bevel.errors import BevelError
 from bevel.graph import Array, Node, TensorType, Value, present
 from bevel.limits import FOLDED_BYTES
-from bevel.ops.evaluate import evaluate, unknown_operator
+from bevel.ops.evaluate import unknown_operator
 from bevel.ops.traits import is_random
+from bevel.passes.evaluation import evaluator
 
 # A result may take this many bytes whatever it was made from, and otherwise twice its inputs'.
 _FREE_BYTES = 1 << 16
@@ -48,7 +49,7 @@ def is_computable(node: Node) -> bool:
 def compute(node: Node) -> list[Array]:
     """An array for each output that is present, from the constants that the node reads."""
     outputs = present(node.outputs)
-    results = evaluate(node, [value and value.constant for value in node.inputs])
+    results = evaluator(node)([value and value.constant for value in node.inputs])
     arrays = [array for value, array in zip(node.outputs, results, strict=True) if value]
     for array, value in zip(arrays, outputs, strict=True):
         if np.shape(array) != value.shape:

@@ -17,7 +17,8 @@ from bevel.graph import Array, Graph, Node, Value, present
 from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
 from bevel.ops.cost import flops
-from bevel.ops.evaluate import Evaluator, evaluator
+from bevel.ops.evaluate import Evaluator
+from bevel.passes.evaluation import evaluator
 
 
 class Interpreted(Compiled):

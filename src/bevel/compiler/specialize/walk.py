@@ -41,6 +41,7 @@ from bevel.ops.registry import NoRule
 from bevel.passes.fold import fold_node
 from bevel.passes.inline import inline_branch
 from bevel.passes.lower import lower_node
+from bevel.passes.lower.half import would_round_early
 from bevel.program.signature import Spec
 
 # Each branch on an input's elements doubles the variants, so only this many are decided so.
@@ -113,11 +114,17 @@ class Specialization:
             return self._set_aside(node, self.blocked if computed else self.hosted, need.value)
         if node.op == "Identity" and self.placer.pin(node) is None:
             return _bypass(node)
-        if typed and (fold_node(node) or all(v.known is not None for v in present(node.outputs))):
+        if typed and self._fold(node):
             return ()
         if (lowered := self._lower(node, typed)) is not None:
             return lowered
         return () if typed else self._set_aside(node, self.hosted)
+
+    def _fold(self, node: Node) -> bool:
+        """Whether a typed node is left with nothing to run."""
+        if would_round_early(node) and self.placer.wants_lowering(node, typed=True):
+            return False
+        return fold_node(node) or all(value.known is not None for value in present(node.outputs))
 
     def _infer(self, node: Node) -> bool:
         """Whether the node is one of tensors whose sizes all follow from the bound symbols."""

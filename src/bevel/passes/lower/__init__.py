@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bevel.graph import Node, present
-from bevel.ops.registry import UNINFERRED
-from bevel.passes.lower.functions import inline_function
-from bevel.passes.lower.half import in_float32
+from bevel.ops.evaluate import unknown_operator
+from bevel.ops.registry import UNINFERRED, Disallowed
+from bevel.passes.lower.functions import has_standard_function, inline_function
+from bevel.passes.lower.half import computes_in_half, in_float32
 from bevel.passes.lower.registry import LOWERINGS
 from bevel.passes.rewrite import Patch, Replacement
 
@@ -30,6 +31,11 @@ def lower_node(node: Node) -> list[Node] | None:
     return None
 
 
+def can_lower(node: Node) -> bool:
+    """Whether `lower_node` has anything to try on one of ONNX's operators."""
+    return node.op in LOWERINGS or computes_in_half(node) or has_standard_function(node)
+
+
 def _by_lowering(patch: Patch) -> Replacement:
     node = patch.node
     if node.op not in LOWERINGS or not all(v.type.is_complete for v in present(node.inputs)):
@@ -39,10 +45,14 @@ def _by_lowering(patch: Patch) -> Replacement:
 
 
 def _attempt(node: Node, step: Callable[[Patch], Replacement]) -> list[Node] | None:
+    """A step that needs a node which ONNX does not allow has declined, if `reference` can help."""
     patch, result = Patch(node), None
     try:
         with suppress(*UNINFERRED):
             result = step(patch)
+    except Disallowed:
+        if unknown_operator(node):
+            raise
     finally:
         if result is None:
             patch.discard()

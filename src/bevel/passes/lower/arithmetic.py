@@ -77,3 +77,22 @@ def log_of_one_plus(patch: Patch, x: Value) -> Value:
     lost = patch.add("Sub", x, patch.add("Sub", rounded, 1))
     log = patch.add("Log", rounded)
     return _near_zero(patch, x, patch.add("Add", log, patch.add("Div", lost, rounded)), log)
+
+
+@lowering("Celu")
+def celu(patch: Patch, x: Value, *, alpha: float = 1.0) -> Value:
+    """The body that ONNX defines is the first form, which holds only for a positive `alpha`."""
+    scaled = patch.add("Div", x, alpha)
+    if alpha > 0:
+        return patch.add("Mul", patch.add("Elu", scaled), alpha)
+    below = patch.add("Mul", expm1(patch, scaled), alpha)
+    return patch.add("Where", patch.add("Less", x, 0), below, x)
+
+
+@lowering("Shrink")
+def shrink(patch: Patch, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """`bias` and `lambd` keep their fractions beside integers, and only the result is cut."""
+    real = x if x.dtype.kind == "f" else patch.cast(x, np.result_type(x.dtype, np.float32))
+    above = patch.add("Where", patch.add("Greater", real, lambd), patch.add("Sub", real, bias), 0)
+    y = patch.add("Where", patch.add("Less", real, -lambd), patch.add("Add", real, bias), above)
+    return patch.cast(y, x.dtype)

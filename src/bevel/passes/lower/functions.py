@@ -74,13 +74,18 @@ def _inlined_size(
     return sizes[id(function)]
 
 
-def _standard_function(node: Node) -> FunctionProto | None:
+def has_standard_function(node: Node) -> bool:
     if node.op in KEPT_WHOLE or node.op in LOWERINGS or node.domain == "bevel":
+        return False
+    schema: Any = protos.schema(node.op_type, node.domain, node.version)
+    return bool(schema and schema.all_function_opset_versions)
+
+
+def _standard_function(node: Node) -> FunctionProto | None:
+    if not has_standard_function(node) or not all(v.type.is_complete for v in present(node.inputs)):
         return None
     schema: Any = protos.schema(node.op_type, node.domain, node.version)
-    versions = schema.all_function_opset_versions if schema else []
-    if not versions or not all(value.type.is_complete for value in present(node.inputs)):
-        return None
+    versions = schema.all_function_opset_versions
 
     import onnx
 

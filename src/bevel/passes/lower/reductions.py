@@ -62,22 +62,31 @@ def global_lp_pool(patch: Patch, x: Value, *, p: float = 2) -> Value:
     return patch.add("Pow", _reduce(patch, "ReduceSum", powers, range(2, x.rank)), 1 / p)
 
 
-@lowering("LpPool")
-def lp_pool(patch: Patch, x: Value, *, node: Node, p: float = 2) -> Value:
-    """Pads first, so that every window is whole and its sum is its mean times one number."""
-    kernel, strides, dilations, before, _ = window.window(node)
+def _in_whole_windows(patch: Patch, x: Value) -> Value:
+    """The means of the windows of the patch's pool, with zeros wherever one leaves the image."""
+    kernel, strides, dilations, before, _ = frame = window.window(patch.node)
+    counts = patch.node.output.shape[2:]
+    axes = zip(counts, x.shape[2:], strides, frame.extents, before, strict=True)
     after = [
-        maximum(0, (count - 1) * stride + (taps - 1) * dilation + 1 - size - start)
-        for count, size, taps, stride, dilation, start in zip(
-            node.output.shape[2:], x.shape[2:], kernel, strides, dilations, before, strict=True
-        )
+        maximum(0, (count - 1) * stride + extent - size - start)
+        for count, size, stride, extent, start in axes
     ]
-    powers = patch.add("Pow", patch.add("Abs", x), p)
-    padded = patch.add("Pad", powers, [0, 0, *before, 0, 0, *after])
-    mean = patch.add(
+    padded = patch.add("Pad", x, [0, 0, *before, 0, 0, *after])
+    return patch.add(
         "AveragePool", padded, kernel_shape=kernel, strides=strides, dilations=dilations
     )
-    return patch.add("Pow", patch.add("Mul", mean, product(kernel)), 1 / p)
+
+
+@lowering("AveragePool")
+def overhanging_average(patch: Patch, x: Value, *, node: Node) -> Value | None:
+    is_special = window.counts_overhang(node) and window.overhangs(node)
+    return _in_whole_windows(patch, x) if is_special else None
+
+
+@lowering("LpPool")
+def lp_pool(patch: Patch, x: Value, *, kernel_shape: Sequence[int], p: float = 2) -> Value:
+    mean = _in_whole_windows(patch, patch.add("Pow", patch.add("Abs", x), p))
+    return patch.add("Pow", patch.add("Mul", mean, product(kernel_shape)), 1 / p)
 
 
 @lowering("Softmax", "LogSoftmax", "Hardmax")

@@ -7,7 +7,8 @@ import numpy as np
 from bevel.graph import Array, Node, Value
 from bevel.ops.quantized import converts_bytes
 from bevel.ops.reductions import reduced_axes
-from bevel.ops.window import Window, window
+from bevel.ops.sliding import window_counts
+from bevel.ops.window import Window, overhangs, window
 from bevel.passes.quantized.movement import REAL, X, fixed_parameters
 from bevel.passes.rewrite import Match, Op, rewrite
 
@@ -58,7 +59,7 @@ def integer_average_pool(match: Match) -> Value | None:
     sizes, frame = _fixed_image(x), window(node)
     if sizes is None or parameters is None or node.attributes.get("ceil_mode"):
         return None
-    if x.rank > 4 or math.prod(frame.kernel) > _LARGEST_WINDOW:
+    if x.rank > 4 or math.prod(frame.kernel) > _LARGEST_WINDOW or overhangs(node):
         return None
     sums = match.add(
         "ConvInteger",
@@ -77,12 +78,8 @@ def _counts(node: Node, frame: Window, image: list[int]) -> Array:
     """What each window's sum is divided by."""
     if node.attributes.get("count_include_pad") or not any((*frame.pads_before, *frame.pads_after)):
         return np.array(math.prod(frame.kernel), np.float32)
-    counts = np.ones((), np.float32)
-    outputs = map(node.graph.facts.concrete, node.output.shape[2:])
-    for size, count, taps, stride, dilation, before in zip(image, outputs, *frame[:4], strict=True):
-        places = np.add.outer(np.arange(count) * stride - before, np.arange(taps) * dilation)
-        counts = np.multiply.outer(counts, ((places >= 0) & (places < size)).sum(axis=1))
-    return np.maximum(counts, 1).astype(np.float32)
+    counts = list(map(node.graph.facts.concrete, node.output.shape[2:]))
+    return window_counts(node, frame, image, counts).astype(np.float32)
 
 
 INTEGER_POOLS = (integer_global_mean, integer_average_pool)

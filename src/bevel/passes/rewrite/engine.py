@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from bevel.graph import Array, Graph, Node, Value, present
-from bevel.ops.registry import UNINFERRED
+from bevel.ops.registry import UNINFERRED, Disallowed
 from bevel.passes.rewrite.patch import Patch, Replacement, needs_own_node
 from bevel.passes.rewrite.patterns import Bindings, Op, Pattern
 
@@ -118,9 +118,10 @@ def _first_match(
 
 
 def _build(each: Rewrite, match: Match, accept: Callable[[Match], bool]) -> bool:
+    """A rewrite that needs a node which ONNX does not allow has declined."""
     built = False
     try:
-        with suppress(*UNINFERRED):
+        with suppress(Disallowed, *UNINFERRED):
             result = each.build(match)
             if result is not None:
                 match.replace_outputs(result)

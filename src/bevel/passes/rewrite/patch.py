@@ -9,11 +9,12 @@ import numpy as np
 
 from bevel.dims import Dim, Expr
 from bevel.errors import BevelError
-from bevel.graph import Node, Origin, TensorType, Value, merged_origins, present
+from bevel.graph import Graph, Node, Origin, TensorType, Value, merged_origins, present
 from bevel.graph.graph import DEFAULT_OPSET
 from bevel.ops import movement, protos
-from bevel.ops.registry import Known
+from bevel.ops.registry import Disallowed, Known
 from bevel.ops.traits import having
+from bevel.ops.versions import newest_alike
 
 RESHAPES = having("reshapes")
 
@@ -30,9 +31,9 @@ def source(value: Value, ops: Collection[str]) -> Value | None:
 class Patch:
     """Builds the replacement of `node`. Nothing reads the new nodes until `commit`."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, graph: Graph | None = None) -> None:
         self.node = node
-        self.graph = node.graph
+        self.graph = node.graph if graph is None else graph
         self.added: list[Node] = []
         self.replaced: dict[Value, Value] = {}
         self._copied: dict[Node, Node] = {}
@@ -50,13 +51,25 @@ class Patch:
         try:
             self.added.append(self.graph.add(op, *operands, **attributes))
         except BevelError as error:
-            raise BevelError(f"{self.node}: {error}") from None
+            kind = Disallowed if isinstance(error, Disallowed) else BevelError
+            raise kind(f"{self.node}: {error}") from None
         return self.added[-1]
 
     def copy(self, node: Node, *inputs: Any, **changes: Any) -> Node:
-        """`node` on other inputs. A change to None removes that attribute."""
+        """`node` on other inputs. A change to None removes that attribute.
+
+        If the node's opset does not allow the copy, it takes the newest that means the same.
+        """
+        try:
+            return self._copy_at(node.version, node, inputs, changes)
+        except Disallowed:
+            return self._copy_at(newest_alike(node), node, inputs, changes)
+
+    def _copy_at(
+        self, version: int, node: Node, inputs: Sequence[Any], changes: dict[str, Any]
+    ) -> Node:
         attributes = {
-            "version": node.version,
+            "version": version,
             "name": node.name,
             "outputs": ["" if value is None else None for value in node.outputs],
             **node.attributes,

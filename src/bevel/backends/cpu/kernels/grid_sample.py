@@ -14,12 +14,9 @@ from bevel.backends.tensor import Tensor, channels_last
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.values import I64, Vec, at_least, at_most, clamp, fma, intrinsic, select
+from bevel.ops.resampling import FARTHEST, GRID_CUBIC, GRID_PADDINGS, GRID_TAPS
 
-_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
-_PADDINGS = ("zeros", "border", "reflection")
 _MOST_TAPS = 16
-_CUBIC = -0.75
-_FARTHEST = 2.0**40
 
 
 class _Tap(NamedTuple):
@@ -45,9 +42,9 @@ class _Sampler(NamedTuple):
             if self.aligned
             else ((coordinate + 1) * length - 1) / 2
         )
-        x = clamp(x, -_FARTHEST, _FARTHEST)
+        x = clamp(x, -FARTHEST, FARTHEST)
         first = intrinsic("roundeven" if self.taps == 1 else "floor", x) - (self.taps == 4)
-        cubic = k.constant(_CUBIC, x.dtype) if self.taps == 4 else None
+        cubic = k.constant(GRID_CUBIC, x.dtype) if self.taps == 4 else None
         found = []
         for tap in range(self.taps):
             index = first.to(I64) + tap
@@ -66,8 +63,8 @@ class _Sampler(NamedTuple):
 
 def _declines(node: Node) -> str | None:
     x, grid = present(node.inputs)
-    taps = _TAPS.get(node.attributes.get("mode", "linear"))
-    if taps is None or node.attributes.get("padding_mode", "zeros") not in _PADDINGS:
+    taps = GRID_TAPS.get(node.attributes.get("mode", "linear"))
+    if taps is None or node.attributes.get("padding_mode", "zeros") not in GRID_PADDINGS:
         return "it has a mode that ONNX does not define"
     if x.rank < 3 or grid.rank != x.rank or grid.dtype not in FLOATS:
         return f"its kernel does not take a grid of type {grid.type}"
@@ -98,7 +95,7 @@ def grid_sample(
         items=lines.items,
         cost=100 + x.shape[1],
         complaint="its image is empty, or its grid's shape does not suit it",
-        sampler=_Sampler(_TAPS[mode], padding_mode, bool(align_corners)),
+        sampler=_Sampler(GRID_TAPS[mode], padding_mode, bool(align_corners)),
     )
     return out
 

@@ -105,14 +105,7 @@ def _launch(
     s.launch(kernel, pooling, *arguments, items=product(pooling.runs), cost=cost, **static)
 
 
-def _has_disputed_count(node: Node) -> str | None:
-    """ONNX's tests count the dilated taps that overhang the padding, and ONNX Runtime does not."""
-    given = node.attributes.get
-    disputed = given("ceil_mode") and given("count_include_pad") and {*given("dilations", ())} - {1}
-    return "its kernel does not count dilated taps beyond the padding" if disputed else None
-
-
-@emitter("AveragePool", dtypes=FLOATS, check=_has_disputed_count)
+@emitter("AveragePool", dtypes=FLOATS)
 def average_pool(s: Schedule, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
     if is_narrow(s, x, node):
         return narrow_means(s, x, node, bool(count_include_pad))

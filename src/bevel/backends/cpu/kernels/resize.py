@@ -18,16 +18,9 @@ from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
 from bevel.jit.values import F32, F64, I64, Vec, at_least, at_most, clamp, fma, intrinsic, select
 from bevel.ops.checks import replaced
-from bevel.ops.resize import resize_scales
+from bevel.ops.resize import ROUNDS_UP_ABOVE, resize_scales
 
 _MOST_UNROLLED_TAPS = 4
-# A fraction that misses a half by a rounding error is still a tie.
-_ROUNDS_UP_ABOVE = {
-    "floor": 1.0,
-    "ceil": 0.0,
-    "round_prefer_floor": 0.5 + 1e-6,
-    "round_prefer_ceil": 0.5 - 1e-6,
-}
 
 
 class _Axis(NamedTuple):
@@ -122,7 +115,7 @@ def _nearest_sources(
     for item in k.items():
         x = axis.source(item, mapping)
         below = intrinsic("floor", x)
-        up = x - below > _ROUNDS_UP_ABOVE[rounding]
+        up = x - below > ROUNDS_UP_ABOVE[rounding]
         nearest = clamp(below.to(I64) + up.to(I64), 0, axis.size - 1)
         table[item] = select((axis.scale[0] == 1) & (axis.size == axis.count), item, nearest)
 

@@ -114,17 +114,7 @@ def convolution(
     return output.tensor
 
 
-def _disputed_count(node: Node) -> str | None:
-    """ONNX's reference and ONNX Runtime divide by different counts in this case."""
-    given = node.attributes.get
-    if given("ceil_mode") and given("count_include_pad") and {*given("dilations", ())} - {1}:
-        return "its kernel does not count dilated taps beyond the padding"
-    return None
-
-
-@emitter(
-    "MaxPool", "AveragePool", checks=(only_float32, one_output, _disputed_count), takes_chain=True
-)
+@emitter("MaxPool", "AveragePool", checks=(only_float32, one_output), takes_chain=True)
 def pool(s: Schedule, node: Node, x: Tensor) -> Tensor:
     return _channel_by_channel(s, node, "max_pool" if node.op == "MaxPool" else "average_pool", x)
 
