@@ -1,0 +1,8 @@
+import pytest
+
+from tests.differential.onnx_trial import try_graph
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_random_graph_agrees_with_onnxruntime(seed):
+    try_graph(seed)
