@@ -90,7 +90,7 @@ def test_resize_by_a_scale_that_float32_rounds(mode):
 
 @pytest.mark.parametrize("zero", [np.uint8(10), np.int8(-3), np.int16(7), np.uint16(7)])
 def test_quantizing_saturates(zero):
-    x = np.float32([3e9, -3e9, 1e6, 2.5, np.inf, -np.inf])
+    x = np.float32([3e9, -3e9, 1e6, 2.5, np.inf, -np.inf, np.nan])
     agrees("y = QuantizeLinear(x, s, z)", 21, x, s=np.float32(1), z=zero)
 
 
@@ -103,6 +103,31 @@ def test_celu(alpha):
 def test_shrink_keeps_the_fractions_of_its_attributes(dtype):
     x = np.array([-9, -2, 0, 1, 2, 90]).astype(dtype)
     agrees("y = Shrink<bias=1.5, lambd=1.5>(x)", 19, x)
+
+
+def test_integers_at_their_edges():
+    agrees("y = Pow(x, e)", 15, np.int32([1, -1, 2, 7, -3]), e=np.int32([-2, -3, -1, 11, 0]))
+    agrees("y = ReduceLogSumExp<axes=[1]>(x)", 13, np.int32([[1, 2, 3], [500, 500, 500]]))
+    agrees("y = Cast<to=12>(x)", 13, np.float32([-1, 3e9, 5e9]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Gelu(x)",
+        "y = PRelu(x, x)",
+        "y = ArgMax<axis=2>(x)",
+        "y, places = TopK(x, three)",
+        "y = MaxPool<kernel_shape=[2]>(x)",
+        'y = ScatterElements<axis=2, reduction="max">(x, where, x)',
+    ],
+)
+def test_what_is_not_finite_folds_as_it_runs(body):
+    x = np.tile(np.float32([np.nan, 1, -np.inf, 0, np.inf, -2]), (1, 9, 1))
+    constants = {"three": np.int64([3]), "where": np.arange(x.size).reshape(x.shape) % 2}
+    fed = Session(onnx_bytes(f"g (float[1,9,6] x) => (y) {{ {body} }}", **constants))
+    folded = Session(onnx_bytes(f"g () => (y) {{ {body} }}", x=x, **constants))
+    assert_close(folded.run({}), fed.run({"x": x}))
 
 
 @pytest.mark.parametrize("end", [GREATEST, np.int64([2**31 - 1]), GREATEST - 1])

@@ -135,8 +135,10 @@ def _remainder(a: Array, b: Array, *, fmod: int = 0) -> Any:
 
 
 def _power(x: Array, exponent: Array) -> Any:
-    if x.dtype.kind in "iu" and exponent.dtype.kind in "iu" and (exponent >= 0).all():
-        return np.power(x, exponent.astype(x.dtype))
+    if x.dtype.kind in "iu" and exponent.dtype.kind in "iu":
+        # Unsigned words wrap as any narrower type would, and take any exponent.
+        y = np.power(x.astype(np.uint64), np.abs(exponent).astype(np.uint64)).astype(x.dtype)
+        return np.where((exponent < 0) & (np.abs(x) != 1), x.dtype.type(0), y)
     wide = np.float64 if x.dtype != exponent.dtype or x.dtype.kind in "iu" else x.dtype
     return np.power(x.astype(wide), exponent.astype(wide)).astype(x.dtype)
 
@@ -153,7 +155,7 @@ def _clip(x: Array, low: Array | None = None, high: Array | None = None, *, node
 
 
 def _cast(x: Array, dtype: Any) -> Array:
-    """As the kernels do, it goes to float16 by way of float32, and to bytes by way of int32."""
+    """As in the kernels, it goes to float16 by way of float32, and wraps by way of a wider integer."""
     if dtype.kind == "O":
         return x if x.dtype == object else strings.spelled(x)
     if x.dtype == object:
@@ -166,12 +168,9 @@ def _cast(x: Array, dtype: Any) -> Array:
         x = x.astype(np.float32)
     elif x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
         x = x.astype(np.int32)
+    elif x.dtype.kind == "f" and dtype == np.uint32:
+        x = x.astype(np.int64)
     return x.astype(dtype)
-
-
-def _sigmoid(x: Array) -> Any:
-    small = np.exp(-np.abs(x))
-    return (np.where(x < 0, small, 1) / (1 + small)).astype(x.dtype)
 
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -193,8 +192,6 @@ meaning("Div")(_divide)
 meaning("Mod")(_remainder)
 meaning("Pow")(_power)
 meaning("Clip")(_clip)
-meaning("Sigmoid")(_sigmoid)
-meaning("Relu")(lambda x: np.maximum(x, x.dtype.type(0)))
 meaning("Max")(lambda *xs: reduce(np.maximum, xs))
 meaning("Min")(lambda *xs: reduce(np.minimum, xs))
 meaning("Sum")(lambda *xs: reduce(np.add, xs))

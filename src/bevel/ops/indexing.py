@@ -20,9 +20,10 @@ from bevel.ops.checks import (
     single,
 )
 from bevel.ops.cost import per_input
-from bevel.ops.registry import meaning, rule
+from bevel.ops.registry import Unhandled, meaning, rule
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+_COMBINED = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 
 
@@ -120,8 +121,38 @@ def _gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return np.asarray(x[places], x.dtype)
 
 
+def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    places = list(np.indices(indices.shape, sparse=True))
+    places[axis] = _in_range(indices, x.shape[axis])
+    return tuple(places)
+
+
 @meaning("GatherElements")
 def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Any:
-    places: list[Any] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = _in_range(indices, x.shape[axis])
-    return x[tuple(places)]
+    return x[_element_places(x, indices, axis)]
+
+
+def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    y = x.copy()
+    if reduction == "none":
+        y[places] = updates
+    elif reduction in _COMBINED:
+        _COMBINED[reduction].at(y, places, updates)
+    else:
+        raise Unhandled
+    return y
+
+
+@meaning("ScatterElements")
+def _scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
+) -> Array:
+    return _scattered(x, _element_places(x, indices, axis), updates, reduction)
+
+
+@meaning("ScatterND")
+def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    if not indices.shape[-1]:
+        raise Unhandled
+    places = tuple(map(_in_range, np.moveaxis(indices, -1, 0), x.shape))
+    return _scattered(x, places, updates, reduction)

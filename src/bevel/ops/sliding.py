@@ -85,7 +85,7 @@ def _conv_transpose(
 
 @meaning("MaxPool")
 def _max_pool(x: Array, *, node: Node, storage_order: int = 0) -> list[Array]:
-    """Among equal elements the first wins."""
+    """Among equal elements the first wins. NaN is passed over."""
     frame, shape = _sized(node, x)
     places = np.arange(x.size).reshape(x.shape)
     if storage_order:
@@ -94,7 +94,7 @@ def _max_pool(x: Array, *, node: Node, storage_order: int = 0) -> list[Array]:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     best, found = np.full(shape, lowest, x.dtype), np.full(shape, -1)
     for _, to, at in _taps(frame, x.shape[2:], shape[2:]):
-        wins = (x[at] > best[to]) | (found[to] < 0)
+        wins = (x[at] > best[to]) | ((found[to] < 0) & (x[at] == lowest))
         best[to], found[to] = np.where(wins, x[at], best[to]), np.where(wins, places[at], found[to])
     return [best, found]
 

@@ -36,18 +36,16 @@ def sum_between(patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: 
 
 
 @lowering("ReduceLogSumExp")
-def log_sum_exp(
-    patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: int = 1
-) -> Value | None:
+def log_sum_exp(patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: int = 1) -> Value:
     """Subtracts the maximum, where that is finite, so that exp cannot overflow."""
-    if x.dtype.kind != "f":
-        return None
+    dtype, x = x.dtype, patch.cast(x, np.float64) if x.dtype.kind in "iu" else x
     axes = reductions.reduced_axes(node)
     top = _reduce(patch, "ReduceMax", x, axes)
     shift = patch.add("Where", patch.add("IsInf", top), 0, top)
     powers = patch.add("Exp", patch.add("Sub", x, shift))
     total = _reduce(patch, "ReduceSum", powers, axes, keepdims)
-    return patch.add("Add", patch.add("Log", total), patch.reshape(shift, total.shape))
+    y = patch.add("Add", patch.add("Log", total), patch.reshape(shift, total.shape))
+    return patch.cast(y, dtype)
 
 
 @lowering("GlobalAveragePool", "GlobalMaxPool")

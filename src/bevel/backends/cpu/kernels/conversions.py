@@ -2,7 +2,7 @@
 
 from bevel.backends.cpu.registry import ARITHMETIC
 from bevel.graph import DType
-from bevel.jit.values import F32, I32, U16, U32, Vec, select
+from bevel.jit.values import F32, I32, I64, U16, U32, Vec, select
 
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23
@@ -23,6 +23,8 @@ def convert(x: Vec, dtype: DType) -> Vec:
         return narrow(x.to(F32).bitcast(U32)).to(U16).bitcast(dtype)
     if x.is_float and dtype.kind in "iu" and dtype.itemsize < 4:
         x = x.to(I32)  # Out of range it then wraps, on every target, as NumPy's does.
+    elif x.is_float and dtype == U32:
+        x = x.to(I64)
     return x.to(dtype)
 
 

@@ -13,7 +13,7 @@ from bevel.dims import product
 from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
-from bevel.jit.values import F32, Vec
+from bevel.jit.values import F32, Vec, at_least, at_most
 from bevel.ops.fused import Formula, Step
 from bevel.ops.traits import having
 
@@ -118,7 +118,16 @@ def evaluate(
             values.append(next(given))
         elif step.op == "Constant":
             values.append(k.vector(attributes["value"], step.dtype))
+        elif step.op == "Clip" and _only_becomes_integer(formula, len(values)):
+            x, low, high = (values[index] for index in step.args)
+            values.append(at_most(at_least(low, x), high))
         else:
             args = [values[index] for index in step.args]
             values.append(apply_step(k, step.op, args, step.dtype, attributes, live))
     return values[-1]
+
+
+def _only_becomes_integer(formula: Formula, index: int) -> bool:
+    """No integer is NaN, so a Clip may then make that its lower limit, as ONNX Runtime does."""
+    readers = [step for step in formula.steps if index in step.args]
+    return bool(readers) and all(step.op == "Cast" and step.dtype.kind in "iu" for step in readers)
