@@ -155,7 +155,7 @@ def _clip(x: Array, low: Array | None = None, high: Array | None = None, *, node
 
 
 def _cast(x: Array, dtype: Any) -> Array:
-    """As in the kernels, it goes to float16 by way of float32, and wraps by way of a wider integer."""
+    """Like the kernels, it goes to float16 through float32, and wraps through a wider integer."""
     if dtype.kind == "O":
         return x if x.dtype == object else strings.spelled(x)
     if x.dtype == object:

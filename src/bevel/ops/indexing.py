@@ -122,7 +122,7 @@ def _gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 
 def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = _in_range(indices, x.shape[axis])
     return tuple(places)
 
