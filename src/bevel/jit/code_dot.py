@@ -49,7 +49,8 @@ class CodeDot(NamedTuple):
             # The first factor is unsigned, so the codes' signs move to the second.
             products = byte_pairs(abs(w), with_signs(x, w)) if self.offset else byte_pairs(w, x)
         products = self.total(products) if self.offset else products
-        return products if partial is None else partial + products
+        total = products if partial is None else partial + products
+        return _settled(total) if self.form == "pairs" else total
 
     def total(self, partial: Vec) -> Vec:
         """As an int32 for each lane."""
@@ -62,3 +63,8 @@ class CodeDot(NamedTuple):
         pairs = even + odd
         halves = [pairs.shuffle(range(i, i + lanes // 2)) for i in (0, lanes // 2)]
         return sum_neighbours(halves, 2)[0]
+
+
+def _settled(x: Vec) -> Vec:
+    """Hides how `x` was made. LLVM would add a chain's terms in pairs, and run out of registers."""
+    return x.derived(f'call {x.type} asm "", "=v,0"({x.typed})')

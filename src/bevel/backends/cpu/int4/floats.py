@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import add
 
-from bevel.backends.cpu.int4.finishing import finish_rows
+from bevel.backends.cpu.int4.streams import in_streams
 from bevel.backends.cpu.int4.strips import Coding, Strips
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.block import DEEPEST_PART, finish_of_part
@@ -18,8 +18,9 @@ from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
 from bevel.jit.values import F32, I32, U32, Vec, at_most, fma
 
-# Sums that take turns, to hide the latency of their additions.
-_CHAINS = 4
+_STREAMS = 2
+# The sums of a stream that take turns, to hide the latency of their additions.
+_CHAINS = 2
 
 
 def _centred(k: Kernel, strip: Strips, coding: Coding, group: Vec) -> Iterator[Vec]:
@@ -46,18 +47,16 @@ def float_row(
     *,
     coding: Coding,
 ) -> None:
-    for column in k.range(0, columns, k.lanes):
-        strip, total = strips.after(column >> k.lanes.bit_length() - 1), k.variable(k.vector(0.0))
-        for group in k.range(strips.groups):
-            strip.fetch_ahead(k, coding, group)
-            x, chains = inputs + group * coding.group, list[Vec]()
-            for depth, weights in enumerate(_centred(k, strip, coding, group)):
-                is_first = depth < _CHAINS
-                chains.append(
-                    weights * x[depth] if is_first else fma(weights, x[depth], chains.pop(0))
-                )
-            total.value = fma(reduce(add, chains), strip.scales(k, coding, group), total.value)
-        finish_rows(k, [[total]], out, k.constant(0), column, columns, finish)
+    for group, current, sums in in_streams(k, out, strips, columns, finish, coding, _STREAMS):
+        x, chains = inputs + group * coding.group, [list[Vec]() for _ in current]
+        codes = zip(*(_centred(k, strip, coding, group) for strip in current), strict=True)
+        for depth, weights in enumerate(codes):
+            factor = x[depth].splat(k.lanes)
+            for own, w in zip(chains, weights, strict=True):
+                own.append(w * factor if depth < _CHAINS else fma(w, factor, own.pop(0)))
+            k.in_order()
+        for strip, own, total in zip(current, chains, sums, strict=True):
+            total.value = fma(reduce(add, own), strip.scales(k, coding, group), total.value)
 
 
 def float_block(

@@ -4,10 +4,11 @@ A single row waits for memory, so it takes the codes apart in registers as they 
 share a panel of codes that has been taken apart into bytes beforehand.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from bevel.backends.cpu.int4.finishing import finish_rows
 from bevel.backends.cpu.int4.rounding import record_words
+from bevel.backends.cpu.int4.streams import in_streams
 from bevel.backends.cpu.int4.strips import LINE_BYTES, Coding, Strips
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.tile import Finish
@@ -18,6 +19,7 @@ from bevel.jit.target import Target
 from bevel.jit.values import F32, I32, U32, Vec, at_most, fma
 
 TILE_ROWS = 4
+_STREAMS = 4
 _FETCHED_LINES = 2
 
 
@@ -60,10 +62,13 @@ def _add_group(
     sums: Sequence[Sequence[Variable]],
     records: Sequence[Pointer],
     weights: Iterator[Sequence[Vec]],
-    parameters: Callable[[int], Sequence[Vec]],
+    parameters: Iterator[Sequence[Vec]],
     coding: Coding,
 ) -> None:
-    """`sums` are by row and strip. `weights` gives a word of each strip at a time."""
+    """`sums` are by row and strip. `weights` gives a word of each strip at a time.
+
+    Both iterators load what they give, so nothing takes a register before it is needed.
+    """
     dot = CodeDot.of(k.target, coding.bits)
     partials: list[list[Vec | None]] = [[None] * len(row) for row in sums]
     for index, words in enumerate(weights):
@@ -71,11 +76,11 @@ def _add_group(
             inputs = record[index].splat(k.lanes)
             row[:] = (dot.add(old, inputs, word) for old, word in zip(row, words, strict=True))
         k.in_order()
+    by_strip = list(parameters)
     for record, row, totals in zip(records, partials, sums, strict=True):
         step, real_sum = (record.cast(F32)[coding.group // 4 + i].splat(k.lanes) for i in (0, 1))
-        for strip, (partial, total) in enumerate(zip(row, totals, strict=True)):
+        for partial, total, (scale, *zero) in zip(row, totals, by_strip, strict=True):
             assert partial is not None
-            scale, *zero = parameters(strip)
             centring = real_sum * zero[0] if zero else real_sum
             total.value = fma(fma(dot.total(partial).to(F32), step, centring), scale, total.value)
         k.in_order()
@@ -91,15 +96,11 @@ def integer_row(
     *,
     coding: Coding,
 ) -> None:
-    for column in k.range(0, columns, k.lanes):
-        strip, total = strips.after(column >> k.lanes.bit_length() - 1), k.variable(k.vector(0.0))
-        for group in k.range(strips.groups):
-            strip.fetch_ahead(k, coding, group)
-            record = inputs + group * record_words(coding.group)
-            words = ([word] for word in _bytes(k, strip, coding, group))
-            parameters = _parameters(k, strip, coding, group)
-            _add_group(k, [[total]], [record], words, [parameters].__getitem__, coding)
-        finish_rows(k, [[total]], out, k.constant(0), column, columns, finish)
+    for group, current, sums in in_streams(k, out, strips, columns, finish, coding, _STREAMS):
+        record = inputs + group * record_words(coding.group)
+        words = zip(*(_bytes(k, strip, coding, group) for strip in current), strict=True)
+        parameters = (_parameters(k, strip, coding, group) for strip in current)
+        _add_group(k, [sums], [record], words, parameters, coding)
 
 
 def integer_panel(
@@ -116,7 +117,7 @@ def integer_panel(
     vectors: int,
 ) -> None:
     """Whole tiles of rows times `vectors` strips. Meanwhile it fetches the strips after them."""
-    width, words = vectors * k.lanes, coding.group // 4
+    width = vectors * k.lanes
     group_size = panel_vectors(coding) * width
     for index in k.range(vectors):
         strip = strips.after(index)
@@ -138,7 +139,7 @@ def integer_panel(
             for line in range(_FETCHED_LINES):
                 (strips.first + upcoming.value + line * LINE_BYTES).prefetch(2)
             upcoming.value = upcoming.value + pace
-            _panel_group(k, sums, starts, panel + group * group_size, group, coding, words)
+            _panel_group(k, sums, starts, panel + group * group_size, group, coding)
         finish_rows(k, sums, out, row, k.constant(0), columns, finish)
 
 
@@ -149,16 +150,14 @@ def _panel_group(
     place: Pointer,
     group: Vec,
     coding: Coding,
-    words: int,
 ) -> None:
-    vectors = len(sums[0])
+    vectors, words = len(sums[0]), coding.group // 4
 
     def vector(number: int, strip: int) -> Vec:
         return (place + (number * vectors + strip) * k.lanes).load(k.lanes)
 
-    def parameters(strip: int) -> list[Vec]:
-        return [vector(n, strip).bitcast(F32) for n in range(words, panel_vectors(coding))]
-
     records = [start + group * record_words(coding.group) for start in starts]
     weights = ([vector(word, strip) for strip in range(vectors)] for word in range(words))
+    others = range(words, panel_vectors(coding))
+    parameters = ([vector(n, strip).bitcast(F32) for n in others] for strip in range(vectors))
     _add_group(k, sums, records, weights, parameters, coding)

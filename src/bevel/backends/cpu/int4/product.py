@@ -28,7 +28,7 @@ from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
-from bevel.dims import Dim, Expr, ceil_div, maximum, minimum, product
+from bevel.dims import Dim, Expr, ceil_div, less, maximum, minimum, product, where
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
@@ -39,6 +39,8 @@ _LEAST_ROWS, _MOST_ROWS = 96, 384
 # A block's input, and the results that wait for their formula, stay in the second-level cache.
 _INPUT_BYTES = 192 << 10
 _RESULTS = 16 << 10
+_STREAMED_BYTES = 1 << 20
+_ITEMS_PER_THREAD = 8
 # Fewer float rows than this would not repay dequantizing a panel.
 _FLOAT_ROWS = 3
 # What a core draws from memory in a cycle.
@@ -46,24 +48,36 @@ _BYTES_A_CYCLE = 6
 
 
 class Blocks(NamedTuple):
-    """An item is `height` rows of one panel. Up to `joined`, side by side, are done as one."""
+    """An item is `height` rows of one of `across` nearly equal shares of the `panels`."""
 
     rows: Any
     columns: Any
     height: Any
+    panels: Any
     across: Any
-    joined: Any
+
+    @staticmethod
+    def of(
+        rows: Dim, columns: int, width: int, row_bytes: int, size: int, threads: int
+    ) -> "Blocks":
+        """`width` is a panel's, and `size` the bytes of all the weights."""
+        most = min(max(_INPUT_BYTES // row_bytes, _LEAST_ROWS), _MOST_ROWS) // TILE_ROWS
+        tiles, panels = maximum(ceil_div(rows, TILE_ROWS), 1), -(-columns // width)
+        height = maximum(ceil_div(tiles, maximum(ceil_div(tiles, most), 1)), 1) * TILE_ROWS
+        # Single rows need long streams. Tiles leave threads more items to even out their work with.
+        for_tiles = maximum(ceil_div(height * columns, _RESULTS), _ITEMS_PER_THREAD * (threads - 1))
+        across = where(less(rows, TILE_ROWS), -(-size // _STREAMED_BYTES), for_tiles)
+        across = minimum(ceil_div(across, threads) * threads, panels)
+        return Blocks(rows, columns, height, panels, maximum(across, 1))
 
     def each(self, k: Command, width: int) -> Iterator[tuple[Vec, Vec, Vec, Vec]]:
         """The first row and column of each block, and how many it has of either."""
-        item = k.variable(k.begin)
-        with k.repeat_while(lambda: item.value < k.end):
-            down, panel = k.unravel(item.value, [0, self.across])
-            count = at_most(at_most(k.end - item.value, self.across - panel), self.joined)
+        for item in k.items():
+            down, share = k.unravel(item, [0, self.across])
+            panel, count = k.share(self.panels, self.across, share)
             row, column = down * self.height, panel * width
             rows = at_most(self.rows - row, self.height)
             yield row, column, rows, at_most(self.columns - column, count * width)
-            item.value = item.value + count
 
 
 @emitter("bevel.BlockMatMul", dtypes=(F32,))
@@ -88,7 +102,8 @@ def block_matmul(
         panels = Panels.of(s.target, columns, RUN)
         working = s.shared(np.arange(0, DEEPEST_PART, RUN))
         fewest, row_bytes, row_cycles = _FLOAT_ROWS, 4 * min(depth, DEEPEST_PART), depth // 2
-    blocks = _blocks(rows, columns, row_bytes, panels.width)
+    size = -(-columns // lanes) * strips.size
+    blocks = Blocks.of(rows, columns, panels.width, row_bytes, size, s.threads)
     outputs, formula = _as_matrix(s, ending, rows).argument()
     cycles = minimum(rows, blocks.height) * (row_cycles + ending.cycles)
     s.launch(
@@ -99,7 +114,7 @@ def block_matmul(
         working,
         outputs,
         items=ceil_div(rows, blocks.height) * blocks.across,
-        cost=panels.width // lanes * (cycles + strips.size // _BYTES_A_CYCLE),
+        cost=(-(-columns // lanes) * cycles + size // _BYTES_A_CYCLE) // blocks.across,
         complaint=COMPLAINT,
         coding=coding,
         panels=panels,
@@ -113,14 +128,6 @@ def _integer_panels(widest: int, lanes: int, columns: int) -> Panels:
     count = -(-columns // lanes)
     vectors = min(widest, count)
     return Panels(vectors * lanes, tuple(dict.fromkeys((vectors, count % vectors or vectors))), 1)
-
-
-def _blocks(rows: Dim, columns: int, row_bytes: int, width: int) -> Blocks:
-    most = min(max(_INPUT_BYTES // row_bytes, _LEAST_ROWS), _MOST_ROWS) // TILE_ROWS
-    tiles = maximum(ceil_div(rows, TILE_ROWS), 1)
-    height = ceil_div(tiles, ceil_div(tiles, most)) * TILE_ROWS
-    joined = maximum(_RESULTS // width // maximum(height, 1), 1)
-    return Blocks(rows, columns, maximum(height, 1), -(-columns // width), joined)
 
 
 def _as_matrix(s: Schedule, epilogue: Epilogue, rows: Dim) -> Epilogue:

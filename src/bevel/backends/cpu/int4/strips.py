@@ -22,8 +22,8 @@ from bevel.ops.blocks import Blocked
 LINE_BYTES = 64
 # Products of 4-bit codes and bytes add up in 16 bits over this many depths.
 _LARGEST_GROUP = 32
-# What memory delivers while one request for it is under way, with room to spare.
-_FETCH_DISTANCE = 2048
+# What memory delivers to a stream while one request is under way, with room to spare.
+_FETCH_DISTANCE = 768
 
 
 class Coding(NamedTuple):
