@@ -73,6 +73,15 @@ def test_a_loose_resize_goes_beyond_the_signature_unless_it_would_garble():
         interpreter.allocate_tensors()
 
 
+@pytest.mark.parametrize(("target", "garbled"), [((-1, 24), (1, 8, 6)), ((1, 24), (2, 2, 6))])
+def test_a_loose_resize_must_keep_the_axes_that_a_fixed_reshape_stands_for(target, garbled):
+    data = to_bytes(one_operator("RESHAPE", [floats(1, 4, 6), ints(*target)], floats(1, 24)))
+    interpreter = litert.Interpreter(model_content=data)
+    interpreter.resize_tensor_input(0, garbled)
+    with pytest.raises(RuntimeError, match="RESHAPE"):
+        interpreter.allocate_tensors()
+
+
 def test_variables_last_from_one_invoke_to_the_next_until_reset():
     x, results = random_array((3, 3, 2), np.float32), []
     for interpreter in both(lstm()):

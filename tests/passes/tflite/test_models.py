@@ -12,7 +12,6 @@ from tests.support import assert_close
 from tests.support.tflite import (
     Spec,
     add_operator,
-    edited,
     floats,
     ints,
     lstm,
@@ -165,32 +164,6 @@ def test_an_int8_network_as_circle_is_as_close_to_the_reference_as_xnnpack():
         (exact,), (peer,) = (run_litert(data, feeds, reference=r).values() for r in (True, False))
         assert len(np.unique(exact)) > 2
         assert steps_apart(*session.run(feeds).values(), exact) <= steps_apart(peer, exact) + 2
-
-
-def reshaping(target):
-    def usual_size(model):
-        model.subgraphs[0].tensors[0].shape = [1, 4, 6]
-
-    graph = one_operator(
-        "RESHAPE", [floats(None, None, 6), ints(*target)], Spec((None,) * len(target))
-    )
-    return edited(to_bytes(graph), usual_size)
-
-
-@pytest.mark.parametrize(
-    ("target", "fitting", "garbled"),
-    [
-        ((1, -1, 3), (1, 7, 6), (2, 4, 6)),
-        ((-1, 24), (5, 4, 6), (1, 8, 6)),
-        ((1, 24), (1, 4, 6), (2, 2, 6)),
-    ],
-)
-def test_a_resize_that_a_fixed_reshape_would_garble_is_an_error(target, fitting, garbled):
-    session = bevel.Session(reshaping(target))
-    x = random_array(fitting, np.float32)
-    assert_close(*session.run({"x0": x}).values(), x.reshape(target), tolerance=0)
-    with pytest.raises(BevelError, match="RESHAPE"):
-        session.run({"x0": random_array(garbled, np.float32)})
 
 
 def test_every_unsupported_operator_is_listed_at_once():

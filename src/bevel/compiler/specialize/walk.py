@@ -102,6 +102,10 @@ class Specialization:
                 return sequence_map_to_loop(node)
             if node.op == "Loop":
                 return self._try_natively(node, self._static_loop, self.hosted)
+            if node.op == "bevel.Deferred":
+                from bevel.passes.tflite import resume
+
+                return resume(node)
             if node.op == "Split":
                 prepare_split(node)
             typed = self._infer(node)

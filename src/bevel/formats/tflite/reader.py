@@ -1,6 +1,7 @@
 """Reading a TFLite or Circle file."""
 
 import struct
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from bevel.formats.tflite.archive import read_archive
 from bevel.formats.tflite.extras import Extras, Numbering, Signature
 from bevel.formats.tflite.options import CUSTOM_DOMAIN, read_options
 from bevel.formats.tflite.schema import Schema, Table, format_of, item_at, listed, schema_of, text
-from bevel.formats.tflite.tensors import read_tensor, stored
+from bevel.formats.tflite.tensors import read_tensor, stored, tells_ranks
 from bevel.graph import Array, Graph, Model, Node, Origin, Value, present
 
 _SCHEMA_VERSIONS = {"tflite": (3,), "circle": (0, 1, 3)}
@@ -139,10 +140,11 @@ class _Reader:
         given = set(listed(fields["inputs"]))
         given.update(i for op in listed(fields["operators"]) for i in listed(op.fields["outputs"]))
         values = self.tensors[graph_index] = []
+        read = partial(read_tensor, graph, tells_ranks=tells_ranks(listed(fields["tensors"])))
         for index, table in enumerate(listed(fields["tensors"])):
             try:
                 raw = self.buffer(table.fields["buffer"])
-                values.append(read_tensor(graph, table, index, raw, is_given=index in given))
+                values.append(read(table, index, raw, is_given=index in given))
             except BevelError as error:
                 raise BevelError(f"tensor {quoted(text(table.fields['name']))}: {error}") from None
         for tensor in filter(None, map(stored, values)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +52,7 @@ def stored(value: Value) -> Stored | None:
 
 
 def read_tensor(
-    graph: Graph, table: Table, index: int, raw: Array | None, *, is_given: bool
+    graph: Graph, table: Table, index: int, raw: Array | None, *, is_given: bool, tells_ranks: bool
 ) -> Value:
     """`is_given` says that the tensor is an input, or the output of an operator."""
     fields = table.fields
@@ -64,11 +64,18 @@ def read_tensor(
     dtype = None if is_opaque else dtype_of(fields["type"])
     dims = _dims(name, shape, listed(fields["shape_signature"])) if is_given else shape
     quantization = _quantization(fields["quantization"], shape)
-    value = graph.new_value(name, TensorType(dtype, dims, quantization))
+    is_unranked = is_given and tells_ranks and not shape and not fields.get("has_rank", True)
+    value = graph.new_value(name, TensorType(dtype, None if is_unranked else dims, quantization))
     if not is_given:
         value.data = value.known = _contents(value, table, shape, raw)
     value.meta["tensor"] = Stored(table, index, raw, name, value.type, value.data)
     return value
+
+
+def tells_ranks(tables: Iterable[Table]) -> bool:
+    """Whether a file's writer set `has_rank`. An older one left it false even beside a shape."""
+    flags = [t.fields.get("has_rank") for t in tables if listed(t.fields["shape"])]
+    return any(flags) or not flags
 
 
 def _dims(name: str, shape: tuple[int, ...], signature: list[int]) -> tuple[Dim, ...]:
@@ -136,16 +143,17 @@ def write_tensor(
 
 
 def _type_fields(type: TensorType, was: Stored | None) -> dict[str, Any]:
-    if str(type.dtype) not in TYPE_NAMES or type.shape is None or type.container:
-        raise BevelError(f"its type is {type}, and the format needs a known element type and rank")
+    if str(type.dtype) not in TYPE_NAMES or type.container:
+        raise BevelError(f"its type is {type}, and the format needs a known element type")
     assert type.dtype is not None
-    usual = was.shape if was and len(was.shape) == len(type.shape) else (1,) * len(type.shape)
-    signature = [dim if isinstance(dim, int) else -1 for dim in type.shape]
+    shape = type.shape or ()
+    usual = was.shape if was and len(was.shape) == len(shape) else (1,) * len(shape)
+    signature = [dim if isinstance(dim, int) else -1 for dim in shape]
     fields: dict[str, Any] = {
         "type": TYPE_NAMES[str(type.dtype)],
         "shape": [old if new < 0 else new for new, old in zip(signature, usual, strict=True)],
         "shape_signature": signature if -1 in signature else None,
-        "has_rank": True,
+        "has_rank": type.shape is not None,
     }
     if was is None or was.type.quantization != type.quantization:
         fields["quantization"] = type.quantization and Table(

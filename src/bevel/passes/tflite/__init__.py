@@ -4,17 +4,14 @@ Values keep their names and their channels-last shapes. A quantized operator bec
 one between DequantizeLinear and QuantizeLinear, which later passes make integer again.
 """
 
-from bevel.passes.tflite import arithmetic, control, indexing, layers, movement, recurrent, windows
-from bevel.passes.tflite.model import NEXT_STATE, lower
+import importlib
+import pkgutil
 
-__all__ = [
-    "NEXT_STATE",
-    "arithmetic",
-    "control",
-    "indexing",
-    "layers",
-    "lower",
-    "movement",
-    "recurrent",
-    "windows",
-]
+from bevel.passes.tflite.model import NEXT_STATE, lower
+from bevel.passes.tflite.walk import resume
+
+# Importing a family registers its lowerings.
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+__all__ = ["NEXT_STATE", "lower", "resume"]

@@ -4,10 +4,11 @@ from functools import reduce
 
 import numpy as np
 
-from bevel.graph import Node, Value
+from bevel.graph import DType, Node, Quantization, Value
 from bevel.passes.tflite.builder import CLIPS, Builder, lowers
-from bevel.passes.tflite.tensors import quantization_of
+from bevel.passes.tflite.tensors import narrow_range, plain_type, quantization_of
 
+_SATURATING = (np.uint8, np.int16, np.int32)
 _RENAMED = {
     **{op.upper(): op for op in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Elu")},
     **{op.upper(): op for op in ("Floor", "Ceil", "Round", "Sign", "Relu", "Equal", "Less")},
@@ -43,7 +44,11 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.0) -> Value:
 
 @lowers("PRELU", on_reals=True)
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
-    return b.add("PRelu", x, slope)
+    """The slope may be the larger of the two, which ONNX does not allow."""
+    pairs = zip(x.shape[::-1], slope.shape[::-1], strict=False)
+    if slope.rank <= x.rank and all(theirs in (1, ours) for ours, theirs in pairs):
+        return b.add("PRelu", x, slope)
+    return b.add("Where", b.add("Less", x, b.like(x, 0)), b.add("Mul", x, slope), x)
 
 
 @lowers("GELU", on_reals=True)
@@ -78,9 +83,13 @@ def add_all(b: Builder, first: Value, *rest: Value) -> Value:
 
 @lowers("FLOOR_DIV", on_reals=True)
 def floor_div(b: Builder, x: Value, y: Value) -> Value:
+    """LiteRT divides in float64, so 1 // 0.1 is 9."""
     if x.dtype.kind == "f":
-        return b.add("Floor", b.add("Div", x, y))
-    return b.add("Div", b.add("Sub", x, b.add("Mod", x, y)), y)
+        quotient = b.add("Div", b.cast(x, np.float64), b.cast(y, np.float64))
+        return b.cast(b.add("Floor", quotient), x.dtype)
+    # The two remainders differ just where rounding towards zero rounded up.
+    is_floor = b.add("Equal", b.add("Mod", x, y), b.add("Mod", x, y, fmod=1))
+    return b.add("Sub", b.add("Div", x, y), b.cast(b.add("Not", is_floor), x.dtype))
 
 
 @lowers("FLOOR_MOD", on_reals=True)
@@ -102,13 +111,43 @@ def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 
 @lowers("CAST")
 def cast(b: Builder, x: Value, *, node: Node) -> Value:
-    return b.cast(x, node.output.dtype)
+    """Floats saturate in the types for which LiteRT defines it. Integers wrap."""
+    dtype = node.output.dtype
+    if x.dtype.kind == "f" and (dtype in _SATURATING or narrow_range(dtype)):
+        return saturated(b, b.cast(x, np.float32), dtype)
+    return b.cast(x, plain_type(node.output.type).dtype)
+
+
+def saturated(b: Builder, x: Value, dtype: DType) -> Value:
+    """Floats as integers, rounded towards zero."""
+    narrow = narrow_range(dtype)
+    low, high = narrow or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    top = x.dtype.type(high)
+    top = np.nextafter(top, x.dtype.type(0)) if int(top) > high else top
+    y = b.cast(b.add("Clip", x, b.like(x, low), top), np.int8 if narrow else dtype)
+    if int(top) == high:
+        return y
+    return b.add("Where", b.add("LessOrEqual", x, top), y, b.constant(high, dtype))
 
 
 @lowers("QUANTIZE", "DEQUANTIZE")
 def convert(b: Builder, x: Value, *, node: Node) -> Value:
+    output = node.output
+    if np.int32 in (x.dtype, output.dtype):
+        return _converted_exactly(b, x, b.sources[x].type.quantization, output)
     y = b.cast(b.real(x), np.float32)
-    return b.result(y) if quantization_of(node.output) else b.cast(y, node.output.dtype)
+    return b.result(y) if quantization_of(output) else b.cast(y, output.dtype)
+
+
+def _converted_exactly(b: Builder, x: Value, ours: Quantization | None, output: Value) -> Value:
+    """Through float64, which holds every int32."""
+    y, theirs = b.cast(x, np.float64), output.type.quantization
+    if ours and any(ours.scales):
+        y = b.add("Mul", b.add("Sub", y, b.like(y, ours.zero_points[0])), b.like(y, ours.scales[0]))
+    if theirs is None or not any(theirs.scales):
+        return b.cast(y, output.dtype)
+    steps = b.add("Round", b.add("Div", y, b.like(y, theirs.scales[0])))
+    return saturated(b, b.add("Add", steps, b.like(y, theirs.zero_points[0])), output.dtype)
 
 
 @lowers("DENSIFY")

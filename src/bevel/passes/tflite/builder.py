@@ -1,12 +1,13 @@
-"""Walking a TFLite graph, and the steps from which each operator's lowering is built.
+"""The steps from which each operator's lowering is built.
 
 A lowering is a function of a `Builder` and the operator's operands, with its options as keywords.
+It may ask for an operand's rank, `size` or `integers`: if a feed decides them, it runs later.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,9 +17,10 @@ from bevel.dims import Facts
 from bevel.errors import BevelError, printable
 from bevel.graph import Graph, Node, Quantization, TensorType, Value, present
 from bevel.ops import define
+from bevel.ops.long_tail import onnx_types
 from bevel.ops.protos import dtype_to_code
-from bevel.ops.registry import NodeFunction
-from bevel.passes.tflite.tensors import plain_type, quantization_of, runnable_data, usual_shape
+from bevel.ops.registry import NodeFunction, NoRule
+from bevel.passes.tflite.tensors import narrow_range, plain_type, quantization_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,24 +48,36 @@ def lowers(*ops: str, on_reals: bool = False) -> Callable[[F], F]:
     return register
 
 
+def new_graph(name: str) -> Graph:
+    graph = Graph(name, {"": OPSET})
+    graph.facts = Facts(exact=True)
+    return graph
+
+
 class Builder:
-    """Builds one ONNX graph. `node` is the operator being lowered."""
+    """Adds ONNX's operators to a graph. `node` is the operator being lowered.
+
+    `forced` names the symbols of the input axes that the file fixes and a caller has freed.
+    """
 
     node: Node
 
-    def __init__(self, name: str, serials: Iterator[int], reserved: set[str]) -> None:
-        self.graph = Graph(name, {"": OPSET})
-        self.graph.facts = Facts(exact=True)
+    def __init__(
+        self, graph: Graph, serials: Iterator[int], reserved: Collection[str] = ()
+    ) -> None:
+        self.graph, self.facts = graph, graph.facts
+        self.added: list[Node] = []
         self.lowered: dict[Value, Value] = {}
         self.sources: dict[Value, Value] = {}
         self.quantizations: dict[Value, Quantization] = {}
+        self.forced: frozenset[str] = frozenset()
         self._serials = serials
         self._reserved = reserved
 
     def body(self, source: Graph | None = None) -> Builder:
         """A builder for a branch or a loop's body."""
-        reserved = set(source.values if source else ())
-        child = Builder(source.name if source else "body", self._serials, reserved)
+        graph = new_graph(source.name if source else "body")
+        child = Builder(graph, self._serials, source.values if source else ())
         child.node = self.node
         return child
 
@@ -71,24 +85,10 @@ class Builder:
         self.graph.facts = Facts()
         return self.graph
 
-    def walk(self, source: Graph, *, keep_names: bool = True) -> list[Value]:
-        """Lowers the nodes of a graph whose inputs are bound, and gives its outputs."""
-        for node in source:
-            self.node = node
-            results = self._lower(node, [v and self._read(v, keep_names) for v in node.inputs])
-            for value, result in zip(node.outputs, results, strict=True):
-                if value is not None:
-                    self.node = node
-                    self._define(value, result, keep_names)
-        return [self._read(value, keep_names) for value in source.outputs]
-
-    def inline(self, source: Graph, operands: Sequence[Value]) -> list[Value]:
-        node = self.node
-        for value, operand in zip(source.inputs, operands, strict=True):
-            self.lowered[value] = operand
-        results = self.walk(source, keep_names=False)
-        self.node = node
-        return results
+    def take_back(self, count: int) -> None:
+        """Erases all but the first `count` of the added nodes."""
+        while len(self.added) > count:
+            self.graph.erase(self.added.pop())
 
     def bind(self, source: Value, value: Value) -> Value:
         self.lowered[source], self.sources[value] = value, source
@@ -99,7 +99,7 @@ class Builder:
     def new_value(self, type: TensorType | None = None, name: str | None = None) -> Value:
         while name is None:
             name = f"_t{next(self._serials)}"
-            name = None if name in self._reserved else name
+            name = None if name in self._reserved or name in self.graph.values else name
         return self.graph.new_value(name, type)
 
     def constant(self, data: Any, dtype: Any = None) -> Value:
@@ -115,13 +115,22 @@ class Builder:
     def add_many(
         self, op: str, outputs: int, *inputs: Any, captures: Sequence[Value] = (), **attributes: Any
     ) -> list[Value]:
-        node = Node(self.graph, op, "", OPSET, attributes)
+        domain = op.rpartition(".")[0]
+        node = Node(self.graph, op, domain, 1 if domain else OPSET, attributes)
         node.inputs = (*map(self._operand, inputs), *captures)
-        node.outputs = tuple(self.new_value() for _ in range(outputs))
+        node.outputs = results = tuple(self.new_value() for _ in range(outputs))
         node.capture_count, node.origins = len(captures), self.node.origins
         define(node)
+        if not all(value.type.is_complete for value in results):
+            # Where data decides the sizes, the rank is often still certain.
+            with suppress(NoRule):
+                for value, type in zip(
+                    results, onnx_types(node, self.graph.facts.fresh), strict=True
+                ):
+                    value.type = type
         self.graph.attach(node)
-        return present(node.outputs)
+        self.added.append(node)
+        return present(results)
 
     def cast(self, x: Value, dtype: Any) -> Value:
         if x.type.dtype is not None and x.dtype == dtype:
@@ -136,17 +145,23 @@ class Builder:
             return self.constant(x.data.reshape(-1), np.int64)
         return self.add("Reshape", self.cast(x, np.int64), [-1])
 
-    def integers(self, x: Value, what: str) -> list[int]:
-        if x.constant is None:
-            raise BevelError(f"its {what} must not depend on the feed")
-        return [int(element) for element in x.constant.flat]
+    def flat(self, x: Value) -> Value:
+        if x.type.shape is not None and x.rank == 1:
+            return x
+        return self.add("Reshape", x, [-1]) if x.data is None else self.constant(x.data.ravel())
+
+    def integers(self, x: Value) -> list[int]:
+        return [int(self.facts.concrete(element)) for element in x.contents.flat]
+
+    def size(self, x: Value, axis: int) -> int:
+        return int(self.facts.concrete(x.shape[axis]))
+
+    def length(self, x: Value, axis: int) -> Value:
+        """A size as a vector of one element, which need not be known yet."""
+        return self.add("Gather", self.add("Shape", x), [axis])
 
     def like(self, x: Value, number: float) -> Value:
         return self.constant(number, x.dtype)
-
-    def usual_shape(self, x: Value) -> tuple[int, ...]:
-        """An operand's shape before any resize."""
-        return usual_shape(self.sources[x])
 
     def transposed(self, x: Value, perm: Sequence[int]) -> Value:
         if x.data is None:
@@ -174,7 +189,18 @@ class Builder:
         quantization = quantization_of(like)
         if quantization is None:
             return y
-        return self._converted("QuantizeLinear", y, quantization, plain_type(like.type).dtype)
+        y = self._converted("QuantizeLinear", y, quantization, plain_type(like.type).dtype)
+        ends = narrow_range(like.dtype)
+        return self.add("Clip", y, *map(np.int8, ends)) if ends else y
+
+    def signed(self, weights: Value, x: Value) -> Value:
+        """Weights for the input `x`. Beside floats, bytes are signed even if typed UINT8."""
+        quantization = self.quantizations.get(weights)
+        if quantization is None or weights.dtype != np.uint8 or x.dtype.kind != "f":
+            return weights
+        weights, zeros = self.cast(weights, np.int8), (0,) * len(quantization.scales)
+        self.quantizations[weights] = replace(quantization, zero_points=zeros)
+        return weights
 
     def requantized(self, x: Value, like: Value) -> Value:
         ours, theirs = self.quantizations.get(x), quantization_of(like)
@@ -184,7 +210,10 @@ class Builder:
 
     def activated(self, y: Value, function: str, dtype: Any = np.float32) -> Value:
         if function in CLIPS:
-            return self.add("Clip", y, *(self.constant(end, dtype) for end in CLIPS[function]))
+            ends = np.maximum(CLIPS[function], 0 if np.dtype(dtype).kind == "u" else -1)
+            return self.add("Clip", y, *(self.constant(end, dtype) for end in ends))
+        if function == "RELU" and np.dtype(dtype).kind == "u":
+            return y
         if function in ("RELU", "TANH"):
             return self.add(function.title(), y)
         if function != "NONE":
@@ -209,49 +238,3 @@ class Builder:
         if x is None or isinstance(x, Value):
             return x
         return self.constant(x, np.int64 if isinstance(x, int | list | tuple) else None)
-
-    def _lower(self, node: Node, operands: list[Value | None]) -> list[Value]:
-        function, on_reals = LOWERINGS[node.op]
-        try:
-            _check_operands(function, operands)
-            if on_reals:
-                operands = [x and self.real(x) for x in operands]
-            results = function(node, self, *operands)
-            results = self.result(results) if on_reals else results
-            results = results if isinstance(results, list) else [results]
-            if len(results) != len(node.outputs):
-                raise BevelError(f"it has {len(node.outputs)} outputs, not {len(results)}")
-            return list(results)
-        except BevelError as error:
-            if str(error).startswith("node "):
-                raise
-            raise BevelError(f"{node}: {error}") from None
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise BevelError(f"{node}: its operands and options do not fit: {error}") from error
-
-    def _read(self, source: Value, keep_name: bool) -> Value:
-        if source not in self.lowered:
-            value = self.bind(source, self.constant(runnable_data(source)))
-            if keep_name:
-                self.graph.rename(value, source.name)
-        return self.lowered[source]
-
-    def _define(self, source: Value, result: Value, keep_name: bool) -> None:
-        if result in self.sources:
-            is_constant = result.data is not None
-            result = self.constant(result.data) if is_constant else self.add("Identity", result)
-        if keep_name:
-            self.graph.rename(result, source.name)
-        declared = plain_type(source.type)
-        if result.type.dtype is not None and result.dtype != declared.dtype:
-            raise BevelError(f"{self.node}: it gives {result.dtype}, not {declared.dtype}")
-        if not result.type.is_complete:
-            result.type = declared.with_shape(self.graph.facts.fresh() for _ in source.shape)
-        self.bind(source, result)
-
-
-def _check_operands(function: NodeFunction, operands: list[Value | None]) -> None:
-    parameters = list(inspect.signature(function.function).parameters.values())[1:]
-    needed = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
-    if len(present(operands[: len(needed)])) < len(needed):
-        raise BevelError(f"it needs {len(needed)} inputs")

@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from bevel.graph import Graph, Node, TensorType, Value
+from bevel.graph import DType, Graph, Node, TensorType, Value
 from bevel.passes.tflite.builder import Builder, lowers
+from bevel.passes.tflite.walk import inline, walk
 
 
-def stand_in(body: Builder, outer: Value, name: str | None = None) -> Value:
-    """A body's value for `outer`. Only the rank is kept, since sizes may change between trips."""
-    shape = tuple(body.graph.facts.fresh() for _ in outer.shape)
-    return body.new_value(TensorType(outer.dtype, shape), name)
+def of_rank(b: Builder, dtype: DType, rank: int | None) -> TensorType:
+    """A type whose sizes are all unknown, since they may differ between trips or branches."""
+    fresh = b.graph.facts.fresh
+    return TensorType(dtype, None if rank is None else tuple(fresh() for _ in range(rank)))
+
+
+def rank_of(value: Value) -> int | None:
+    return None if value.type.shape is None else value.rank
 
 
 def closed(body: Builder, results: list[Value]) -> Graph:
@@ -41,12 +46,18 @@ def branch(
                 again = body.add("Identity", inner[operand])
                 body.graph.rename(body.bind(value, again), value.name)
             else:
-                inner[operand] = body.bind(value, stand_in(body, operand, value.name))
+                type = of_rank(body, operand.dtype, rank_of(operand))
+                inner[operand] = body.bind(value, body.new_value(type, value.name))
         body.graph.captures = list(inner.values())
-        return closed(body, body.walk(source))
+        return closed(body, walk(body, source))
 
     branches = {"then_branch": lowered(then_subgraph), "else_branch": lowered(else_subgraph)}
-    return b.add_many("If", len(node.outputs), condition, captures=captures, **branches)
+    results = b.add_many("If", len(node.outputs), condition, captures=captures, **branches)
+    for result, one, other in zip(results, *(g.outputs for g in branches.values()), strict=True):
+        result.type = of_rank(
+            b, one.dtype, rank_of(one) if rank_of(one) == rank_of(other) else None
+        )
+    return results
 
 
 @lowers("WHILE")
@@ -54,19 +65,32 @@ def loop(b: Builder, *state: Value, cond_subgraph: Graph, body_subgraph: Graph) 
     """ONNX's Loop tests after each trip, so the condition is lowered before it and inside it."""
 
     def condition(builder: Builder, values: list[Value]) -> Value:
-        (holds,) = builder.inline(cond_subgraph, values)
+        (holds,) = inline(builder, cond_subgraph, values)
         return builder.add("Reshape", holds, [])
 
-    body = b.body(body_subgraph)
-    for dtype in (np.int64, np.bool_):
-        body.graph.mark_input(body.new_value(TensorType(np.dtype(dtype), ())))
-    for value, first in zip(body_subgraph.inputs, state, strict=True):
-        body.graph.mark_input(body.bind(value, stand_in(body, first, value.name)))
-    results = body.walk(body_subgraph)
-    graph = closed(body, [condition(body, results), *results])
-    return b.add_many("Loop", len(state), None, condition(b, list(state)), *state, body=graph)
+    def lowered(ranks: list[int | None]) -> Graph:
+        body = b.body(body_subgraph)
+        for dtype in (np.int64, np.bool_):
+            body.graph.mark_input(body.new_value(TensorType(np.dtype(dtype), ())))
+        for value, first, rank in zip(body_subgraph.inputs, state, ranks, strict=True):
+            inner = body.new_value(of_rank(body, first.dtype, rank), value.name)
+            body.graph.mark_input(body.bind(value, inner))
+        results = walk(body, body_subgraph)
+        return closed(body, [condition(body, results), *results])
+
+    ranks = list(map(rank_of, state))
+    graph = lowered(ranks)
+    if any(
+        rank not in (None, rank_of(v)) for rank, v in zip(ranks, graph.outputs[1:], strict=True)
+    ):
+        ranks = [None] * len(state)
+        graph = lowered(ranks)
+    results = b.add_many("Loop", len(state), None, condition(b, list(state)), *state, body=graph)
+    for result, first, rank in zip(results, state, ranks, strict=True):
+        result.type = of_rank(b, first.dtype, rank)
+    return results
 
 
 @lowers("STABLEHLO_COMPOSITE")
 def composite(b: Builder, *operands: Value, decomposition_subgraph: Graph) -> list[Value]:
-    return b.inline(decomposition_subgraph, operands)
+    return inline(b, decomposition_subgraph, operands)

@@ -1,9 +1,11 @@
 """Slices, gathers and scatters."""
 
+from typing import Any
+
 import numpy as np
 
 from bevel.dims import INT64_MAX, INT64_MIN
-from bevel.graph import Value
+from bevel.graph import Node, Value
 from bevel.passes.tflite.builder import Builder, lowers
 from bevel.passes.tflite.tensors import quantization_of
 
@@ -32,9 +34,8 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """Each entry is an ellipsis, a new axis, one index or a range, as in NumPy."""
-    steps = b.integers(strides, "strides")
+    steps = b.integers(strides)
     begin, end = b.vector(begin), b.vector(end)
-    end = b.add("Add", begin, end) if offset else end
     entries = range(len(steps))
     skipped = x.rank - sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in entries)
     axis = 0
@@ -47,19 +48,45 @@ def strided_slice(
         if new_axis_mask >> i & 1:
             added.append(axis - len(dropped) + len(added))
             continue
-        forward = steps[i] > 0 or shrink_axis_mask >> i & 1
-        first, last = (0, INT64_MAX) if forward else (INT64_MAX, INT64_MIN)
-        start = [first] if begin_mask >> i & 1 else b.add("Gather", begin, [i])
+        start = None if begin_mask >> i & 1 else b.add("Gather", begin, [i])
         if shrink_axis_mask >> i & 1:
-            stop = b.add("Where", b.add("Equal", start, -1), last, b.add("Add", start, 1))
-            x = b.add("Slice", x, start, stop, [axis])
+            x = _one_index(b, x, axis, start or b.constant([0], np.int64))
             dropped.append(axis)
-        elif not (begin_mask & end_mask) >> i & 1 or steps[i] != 1:
-            limit = [last] if end_mask >> i & 1 else b.add("Gather", end, [i])
-            x = b.add("Slice", x, start, limit, [axis], [steps[i]])
+        elif start or not end_mask >> i & 1 or steps[i] != 1:
+            stop = None if end_mask >> i & 1 else b.add("Gather", end, [i])
+            x = _range(b, x, axis, start, stop, steps[i], offset)
         axis += 1
     x = b.add("Squeeze", x, dropped) if dropped else x
     return b.add("Unsqueeze", x, added) if added else x
+
+
+def _one_index(b: Builder, x: Value, axis: int, index: Value) -> Value:
+    if index.constant is None or index.constant.item() < -1:
+        index = b.add("Max", index, b.add("Neg", b.length(x, axis)))
+    stop = b.add("Where", b.add("Equal", index, -1), INT64_MAX, b.add("Add", index, 1))
+    return b.add("Slice", x, index, stop, [axis])
+
+
+def _range(
+    b: Builder, x: Value, axis: int, start: Any, stop: Any, step: int, is_offset: bool
+) -> Value:
+    """None is a masked end. With `is_offset`, `stop` counts from where the start comes to lie."""
+    first, last = (0, INT64_MAX) if step > 0 else (INT64_MAX, INT64_MIN)
+    if step > 0 and not is_offset:
+        return b.add("Slice", x, start or [first], stop or [last], [axis], [step])
+    size = b.length(x, axis)
+    lowest, highest = ([0], size) if step > 0 else ([-1], b.add("Sub", size, 1))
+    if start is None:
+        place = lowest if step > 0 else highest
+    else:
+        place = b.add("Where", b.add("Less", start, 0), b.add("Add", start, size), start)
+        place = b.add("Min", b.add("Max", place, lowest), highest)
+    if stop is not None:
+        stop = b.add("Min", b.add("Add", stop, place) if is_offset else stop, size)
+    if step < 0 and start is not None:
+        # ONNX would move a start that lies before the first element onto it.
+        stop = b.add("Where", b.add("Less", place, 0), size, stop or [last])
+    return b.add("Slice", x, start or [first], stop or [last], [axis], [step])
 
 
 @lowers("GATHER")
@@ -77,8 +104,8 @@ def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0, batch_dims: i
 
 
 @lowers("EMBEDDING_LOOKUP")
-def embedding_lookup(b: Builder, indices: Value, table: Value) -> Value:
-    return _rows(b, table, indices, 0)
+def embedding_lookup(b: Builder, indices: Value, table: Value, *, node: Node) -> Value:
+    return _rows(b, b.signed(table, node.output), indices, 0)
 
 
 def _rows(b: Builder, table: Value, indices: Value, axis: int) -> Value:
@@ -106,6 +133,8 @@ def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Valu
 @lowers("DYNAMIC_UPDATE_SLICE")
 def update_slice(b: Builder, x: Value, update: Value, start: Value) -> Value:
     """The start is moved, if need be, so that the update fits."""
+    if x.rank == 0:
+        return update
     shape = b.add("Shape", update)
     room = b.add("Sub", b.add("Shape", x), shape)
     start = b.add("Max", b.add("Min", b.vector(start), room), 0)
@@ -127,6 +156,7 @@ def one_hot(
     limit = b.add("Reshape", b.cast(depth, indices.dtype), [])
     classes = b.add("Range", b.like(indices, 0), limit, b.like(indices, 1))
     classes = b.add("Reshape", classes, [-1, *[1] * (indices.rank - axis)])
+    on, off = (b.add("Reshape", value, []) for value in (on, off))
     return b.add("Where", b.add("Equal", b.add("Unsqueeze", indices, [axis]), classes), on, off)
 
 

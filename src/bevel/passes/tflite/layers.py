@@ -24,12 +24,14 @@ _REDUCTIONS = {
 def real_bias(b: Builder, bias: Value | None, x: Value, weights: Value) -> Value | None:
     """An integer bias has the scale of the products that it joins, whatever its tensor says."""
     if bias is None or bias.dtype.kind == "f" or not {x, weights} <= b.quantizations.keys():
-        return bias and b.real(bias)
+        return bias and b.flat(b.real(bias))
     scales = np.float32(b.quantizations[x].scales[0]) * np.array(
         b.quantizations[weights].scales, np.float32
     )
     axis = 0 if len(scales) > 1 else None
-    return b.dequantized(bias, Quantization(tuple(scales.tolist()), (0,) * len(scales), axis))
+    return b.dequantized(
+        b.flat(bias), Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
+    )
 
 
 @lowers("FULLY_CONNECTED")
@@ -44,17 +46,22 @@ def fully_connected(
 ) -> Value:
     if weights_format != "DEFAULT":
         raise BevelError(f"its weights format {weights_format} is not supported")
+    weights = b.signed(weights, x)
     bias = real_bias(b, bias, x, weights)
-    _, depth = b.usual_shape(weights)
-    rows = x
-    if not keep_num_dims and x.rank and b.usual_shape(x)[-1] == depth:
-        rows = x if x.rank == 2 else b.add("Flatten", x, axis=x.rank - 1)
-    elif not keep_num_dims:
-        rows = checked_reshape(b, x, [-1, depth])
+    rows = x if keep_num_dims else _as_rows(b, x, weights)
     if x in b.quantizations:
         b.quantizations[rows] = b.quantizations[x]
     y = _product(b, rows, b.transposed(weights, (1, 0)))
     return b.result(y if bias is None else b.add("Add", y, bias))
+
+
+def _as_rows(b: Builder, x: Value, weights: Value) -> Value:
+    _, depth = weights.shape
+    if x.rank and x.shape[-1] == depth:
+        return x if x.rank == 2 else b.add("Flatten", x, axis=x.rank - 1)
+    if isinstance(depth, int):
+        return checked_reshape(b, x, [-1, depth])
+    return b.add("Reshape", x, b.add("Concat", [-1], b.length(weights, 1), axis=0))
 
 
 @lowers("BATCH_MATMUL")
@@ -64,7 +71,11 @@ def batch_matmul(
     def factor(v: Value, is_adjoint: bool) -> Value:
         return b.transposed(v, (*range(v.rank - 2), v.rank - 1, v.rank - 2)) if is_adjoint else v
 
-    return b.result(_product(b, factor(x, adj_x), factor(y, adj_y)))
+    x, y = factor(x, adj_x), factor(y, adj_y)
+    if b.node.output.dtype == np.int32:
+        # These are the sums of the stored integers, whatever the tensors' scales say.
+        return b.add("MatMul", b.cast(x, np.int32), b.cast(y, np.int32))
+    return b.result(_product(b, x, y))
 
 
 def _product(b: Builder, x: Value, y: Value) -> Value:
@@ -77,19 +88,21 @@ def _product(b: Builder, x: Value, y: Value) -> Value:
 def reduction(b: Builder, x: Value, axes: Value, *, node: Node, keep_dims: bool = False) -> Value:
     if x.rank == 0:
         return x
-    if axes.constant is not None:
-        axes = b.constant(np.unique(np.arange(x.rank)[axes.constant.reshape(-1)]), np.int64)
-    operand = b.cast(x, np.int32) if x.dtype == bool else x
+    chosen = sorted({range(x.rank)[axis] for axis in b.integers(axes)})
     attributes = {"keepdims": int(keep_dims), "noop_with_empty_axes": 1}
-    y = b.add(_REDUCTIONS[node.op_type], operand, b.vector(axes), **attributes)
-    return b.add("Greater", y, np.int32(0)) if x.dtype == bool else y
+    y = b.add(_REDUCTIONS[node.op_type], _at_least_32_bits(b, x), chosen, **attributes)
+    return b.add("Greater", y, np.int32(0)) if x.dtype == bool else b.cast(y, x.dtype)
+
+
+def _at_least_32_bits(b: Builder, x: Value) -> Value:
+    return b.cast(x, np.int32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else x
 
 
 @lowers("ARG_MAX", "ARG_MIN")
 def extreme_index(b: Builder, x: Value, axis: Value, *, node: Node) -> Value:
     op = "ArgMax" if node.op_type == "ARG_MAX" else "ArgMin"
     x = b.cast(x, np.int32) if x.dtype == bool else x
-    index = b.add(op, x, axis=b.integers(axis, "axis")[0], keepdims=0)
+    index = b.add(op, x, axis=b.integers(axis)[0], keepdims=0)
     return b.cast(index, node.output.dtype)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.dims import INT64_MAX, INT64_MIN
+from bevel.dims import INT64_MAX, INT64_MIN, symbols_of
 from bevel.errors import BevelError, quoted
 from bevel.graph import Node, Value, present
 from bevel.passes.tflite.builder import Builder, lowers
-from bevel.passes.tflite.tensors import quantization_of
+from bevel.passes.tflite.tensors import quantization_of, usual_shape
 
 
 @lowers("SHAPE")
@@ -31,16 +31,16 @@ def reshape(
         return checked_reshape(b, x, [] if list(new_shape) == [0] else list(new_shape))
     if shape.data is None:
         return b.add("Reshape", x, b.vector(shape), allowzero=1)
-    return checked_reshape(b, x, b.integers(shape, "shape"))
+    return checked_reshape(b, x, b.integers(shape))
 
 
 def checked_reshape(b: Builder, x: Value, target: list[int]) -> Value:
     """A fixed shape fits many inputs, and mixes up the elements of most of them.
 
-    So the input's axes that the fixed sizes stood for must keep their size. For each, a Reshape
-    that copies the other axes fails unless it does.
+    So where a caller has freed an axis that the file fixes, the axes that the fixed sizes stood for
+    must keep their size. For each, a Reshape that copies the other axes fails unless it does.
     """
-    usual = b.usual_shape(x)
+    usual = usual_shape(b.sources[x]) if b.forced else (0,)
     if 0 in (*target, *usual) or len(usual) != x.rank:
         return b.add("Reshape", x, target, allowzero=int(0 in target))
     held: list[int] = []
@@ -52,7 +52,7 @@ def checked_reshape(b: Builder, x: Value, target: list[int]) -> Value:
         held = [*[0] * has_fixed_batch, *range(start, x.rank)]
     elif math.prod(usual) == math.prod(target):
         held = list(range(x.rank))
-    for axis in [axis for axis in held if not isinstance(x.shape[axis], int)]:
+    for axis in [axis for axis in held if b.forced & symbols_of([x.shape[axis]])]:
         sizes = b.add("Where", np.arange(x.rank) == axis, usual[axis], b.add("Shape", x))
         x = b.add("Reshape", x, sizes, allowzero=1)
     return b.add("Reshape", x, target)
@@ -70,7 +70,7 @@ def expand_dims(b: Builder, x: Value, axis: Value) -> Value:
 
 @lowers("TRANSPOSE")
 def transpose(b: Builder, x: Value, perm: Value) -> Value:
-    return b.transposed(x, [range(x.rank)[axis] for axis in b.integers(perm, "permutation")])
+    return b.transposed(x, [range(x.rank)[axis] for axis in b.integers(perm)])
 
 
 @lowers("CONCATENATION")
@@ -96,18 +96,18 @@ def unpack(b: Builder, x: Value, *, node: Node, axis: int = 0) -> list[Value]:
 @lowers("SPLIT")
 def split(b: Builder, axis: Value, x: Value, *, node: Node) -> list[Value]:
     """With sizes given, since ONNX's Split would let the last piece be shorter."""
-    index, count = b.integers(axis, "axis")[0], len(node.outputs)
-    size = b.add("Div", b.add("Gather", b.add("Shape", x), [index]), count)
+    index, count = b.integers(axis)[0], len(node.outputs)
+    size = b.add("Div", b.length(x, index), count)
     return _pieces(b, x, b.add("Concat", *[size] * count, axis=0), index)
 
 
 @lowers("SPLIT_V")
 def split_by_sizes(b: Builder, x: Value, sizes: Value, axis: Value) -> list[Value]:
     """A size of -1 takes the rest."""
-    index, sizes = b.integers(axis, "axis")[0], b.vector(sizes)
+    index, sizes = b.integers(axis)[0], b.vector(sizes)
     if sizes.constant is None or -1 in sizes.constant:
         given = b.add("ReduceSum", b.add("Max", sizes, 0))
-        rest = b.add("Sub", b.add("Gather", b.add("Shape", x), [index]), given)
+        rest = b.add("Sub", b.length(x, index), given)
         sizes = b.add("Where", b.add("Equal", sizes, -1), rest, sizes)
     return _pieces(b, x, sizes, index)
 
@@ -139,18 +139,29 @@ def pad(b: Builder, x: Value, paddings: Value, fill: Value | None = None) -> Val
 def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str = "REFLECT") -> Value:
     if mode == "REFLECT":
         return b.add("Pad", x, _pads(b, paddings), mode="reflect")
-    amounts = b.integers(paddings, "paddings")
-    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        head = [b.add("Slice", x, [before - 1], [INT64_MIN], [axis], [-1])] if before else []
-        tail = [b.add("Slice", x, [-1], [-after - 1], [axis], [-1])] if after else []
-        x = b.add("Concat", *head, x, *tail, axis=axis) if head or tail else x
+    pads = _pads(b, paddings)
+    for axis in range(x.rank):
+        before, after = (b.add("Gather", pads, [index]) for index in (axis, x.rank + axis))
+        if all(n.constant is not None and not n.constant.any() for n in (before, after)):
+            continue
+        size = b.length(x, axis)
+        head = b.add("Slice", x, [0], before, [axis])
+        tail = b.add("Slice", x, b.add("Sub", size, after), size, [axis])
+        y = b.add("Concat", backwards(b, head, [axis]), x, backwards(b, tail, [axis]), axis=axis)
+        # A Slice is content with less than it was asked for.
+        growth = b.add("Where", np.arange(x.rank) == axis, b.add("Add", before, after), 0)
+        x = b.add("Reshape", y, b.add("Add", b.add("Shape", x), growth), allowzero=1)
     return x
 
 
 @lowers("REVERSE_V2")
 def reverse(b: Builder, x: Value, axes: Value) -> Value:
-    count = len(b.integers(axes, "axes"))
-    return b.add("Slice", x, [INT64_MAX] * count, [INT64_MIN] * count, b.vector(axes), [-1] * count)
+    return backwards(b, x, b.integers(axes))
+
+
+def backwards(b: Builder, x: Value, axes: list[int]) -> Value:
+    count = len(axes)
+    return b.add("Slice", x, [INT64_MAX] * count, [INT64_MIN] * count, axes, [-1] * count)
 
 
 @lowers("TILE")
@@ -165,7 +176,7 @@ def broadcast_to(b: Builder, x: Value, shape: Value) -> Value:
 
 @lowers("BROADCAST_ARGS")
 def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
-    lengths = [b.usual_shape(shape)[0] for shape in (first, second)]
+    lengths = [b.size(shape, 0) for shape in (first, second)]
     x, y = (
         b.add("Concat", np.ones(max(lengths) - length, shape.dtype), shape, axis=0)
         for shape, length in zip((first, second), lengths, strict=True)
@@ -185,7 +196,14 @@ def zeros_like(b: Builder, x: Value) -> Value:
 
 @lowers("RANGE")
 def arithmetic_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:
-    return b.add("Range", start, limit, step)
+    """LiteRT counts floats in their own type, where ONNX divides in float64."""
+    start, limit, step = (b.add("Reshape", x, []) for x in (start, limit, step))
+    if start.dtype.kind != "f":
+        return b.add("Range", start, limit, step)
+    count = b.add("Ceil", b.add("Div", b.add("Sub", limit, start), step))
+    one_unless_stuck = b.cast(b.cast(step, np.bool_), np.int64)
+    positions = b.cast(b.add("Range", 0, b.cast(count, np.int64), one_unless_stuck), start.dtype)
+    return b.add("Add", b.add("Mul", positions, step), start)
 
 
 def _spatial_sizes(b: Builder, x: Value, count: int) -> list[Value]:
@@ -194,7 +212,7 @@ def _spatial_sizes(b: Builder, x: Value, count: int) -> list[Value]:
 
 @lowers("SPACE_TO_BATCH_ND")
 def space_to_batch(b: Builder, x: Value, block_shape: Value, paddings: Value) -> Value:
-    blocks = b.integers(block_shape, "block shape")
+    blocks = b.integers(block_shape)
     count, rank = len(blocks), x.rank
     none = [0] * (rank - count - 1)
     before, after = b.add_many("Split", 2, _pads(b, paddings), [count, count])
@@ -212,7 +230,7 @@ def space_to_batch(b: Builder, x: Value, block_shape: Value, paddings: Value) ->
 
 @lowers("BATCH_TO_SPACE_ND")
 def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Value:
-    blocks = b.integers(block_shape, "block shape")
+    blocks = b.integers(block_shape)
     count, rank = len(blocks), x.rank
     rest = b.add("Shape", x, start=count + 1)
     size = b.add("Mul", b.add("Shape", x, start=1, end=count + 1), blocks)

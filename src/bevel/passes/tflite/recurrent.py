@@ -11,7 +11,7 @@ import numpy as np
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, Quantization, TensorType, Value, present
 from bevel.passes.tflite.builder import Builder, lowers
-from bevel.passes.tflite.control import closed
+from bevel.passes.tflite.control import closed, of_rank
 from bevel.passes.tflite.layers import standardized
 
 _HIDDEN, _CELL = 18, 19
@@ -43,11 +43,14 @@ def sequence_lstm(b: Builder, x: Value, *rest: Value | None, node: Node) -> Valu
     weights = _joined(b, [given[gate.input_weights] for gate in gates])
     projected = b.add("MatMul", b.real(steps), weights)
     batch = b.add("Shape", steps, start=1, end=2)
-    states = [_first_state(b, given[port], batch) for port in (_HIDDEN, _CELL)]
+    cells, outputs = given[_OUTPUT.recurrent_weights].shape
+    widths = {_HIDDEN: b.facts.concrete(outputs), _CELL: b.facts.concrete(cells)}
+    states = [_first_state(b, given[port], batch, width) for port, width in widths.items()]
     step = _Step(b, given, gates)
     *finals, y = b.add_many(
         "Scan", 3, *states, projected, body=step.graph(), captures=step.captures, num_scan_inputs=1
     )
+    y.type = of_rank(b, np.dtype(np.float32), 3)
     for port, final in zip((_HIDDEN, _CELL), finals, strict=True):
         variable = present([node.inputs[port]])[0]
         b.bind(variable, b.quantized(final, variable))
@@ -59,8 +62,8 @@ def _joined(b: Builder, matrices: list[Value]) -> Value:
     return b.add("Concat", *(b.real(b.transposed(m, (1, 0))) for m in matrices), axis=1)
 
 
-def _first_state(b: Builder, state: Value, batch: Value) -> Value:
-    rows = b.add("Reshape", b.real(state), [-1, b.usual_shape(state)[-1]])
+def _first_state(b: Builder, state: Value, batch: Value, width: int) -> Value:
+    rows = b.add("Reshape", b.real(state), [-1, width])
     return b.add("Expand", rows, b.add("Concat", batch, [1], axis=0))
 
 

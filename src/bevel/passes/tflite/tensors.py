@@ -5,7 +5,7 @@ import numpy as np
 from bevel.errors import BevelError, quoted
 from bevel.formats.tflite.elements import PACKED_BITS
 from bevel.formats.tflite.tensors import stored
-from bevel.graph import Array, Quantization, TensorType, Value
+from bevel.graph import Array, DType, Quantization, TensorType, Value
 
 
 def quantization_of(value: Value) -> Quantization | None:
@@ -16,7 +16,10 @@ def quantization_of(value: Value) -> Quantization | None:
 
 
 def usual_shape(value: Value) -> tuple[int, ...]:
+    """The shape that LiteRT gives a tensor until it is resized."""
     tensor = stored(value)
+    if value.type.shape is None:
+        return ()
     usual = tensor.shape if tensor and len(tensor.shape) == value.rank else (1,) * value.rank
     return tuple(d if isinstance(d, int) else u for d, u in zip(value.shape, usual, strict=True))
 
@@ -25,6 +28,15 @@ def plain_type(type: TensorType) -> TensorType:
     return TensorType(
         np.dtype(np.int8) if str(type.dtype) in PACKED_BITS else type.dtype, type.shape
     )
+
+
+def narrow_range(dtype: DType) -> tuple[int, int] | None:
+    """The least and greatest values of a type that is narrower than the byte it is computed in."""
+    bits = PACKED_BITS.get(dtype.name)
+    if bits is None:
+        return None
+    least = 0 if dtype.name.startswith("u") else -(1 << bits - 1)
+    return least, least + (1 << bits) - 1
 
 
 def is_variable(value: Value) -> bool:

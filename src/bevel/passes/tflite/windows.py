@@ -1,4 +1,4 @@
-"""Convolutions, pooling and resizing, which ONNX defines with channels first."""
+"""Convolutions and pooling, which ONNX defines with channels first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 
 from bevel.errors import BevelError
 from bevel.graph import Array, Node, Quantization, Value
-from bevel.limits import FOLDED_BYTES
 from bevel.passes.tflite.builder import Builder, lowers
 from bevel.passes.tflite.dynamic_range import dynamic_product, is_dynamic_range
 from bevel.passes.tflite.layers import real_bias
@@ -66,8 +65,8 @@ def convolution(
     order = _FILTER_ORDERS[node.op_type]
     if x.rank != len(order) or weights.rank != len(order):
         raise BevelError(f"its input and filter must have rank {len(order)}")
-    _, depth, *kernel = (b.usual_shape(weights)[axis] for axis in order)
-    channels = x.shape[-1] if isinstance(x.shape[-1], int) else b.usual_shape(x)[-1]
+    depth, *kernel = (b.size(weights, axis) for axis in order[1:])
+    channels, weights = b.size(x, -1), b.signed(weights, x)
     bias = real_bias(b, bias, x, weights)
     window, group = _window(node, x, kernel), max(channels // depth, 1)
     planes, filters = channels_first(b, x), b.transposed(weights, order)
@@ -123,14 +122,18 @@ def mediapipe_transposed_convolution(
         raise BevelError("its strides must be at least 1")
     strides, size = (down, across), b.add("Shape", x, start=1, end=3)
     cropped = _same_padding(b, size, weights, strides) if padding == 1 else [0, 0]
-    full = b.add("Add", b.add("Mul", b.add("Sub", size, 1), strides), b.usual_shape(weights)[1:3])
+    full = b.add("Add", b.add("Mul", b.add("Sub", size, 1), strides), _kernel(b, weights))
     size = b.add("Sub", full, cropped)
     return _spread(b, x, weights, bias, strides, b.add("Div", cropped, 2), size)
 
 
+def _kernel(b: Builder, weights: Value) -> list[int]:
+    return [b.size(weights, axis) for axis in (1, 2)]
+
+
 def _same_padding(b: Builder, size: Value, weights: Value, strides: Sequence[int]) -> Value:
     overhang = b.add("Mod", b.add("Sub", size, 1), strides)
-    reach = [width - 1 for width in b.usual_shape(weights)[1:3]]
+    reach = [width - 1 for width in _kernel(b, weights)]
     return b.add("Max", b.add("Sub", reach, overhang), 0)
 
 
@@ -153,8 +156,12 @@ def _spread(
         extra = tuple(stride - 1 for stride in strides)
         y = b.add("ConvTranspose", *operands, strides=strides, output_padding=extra)
         y = b.add("Slice", y, start, b.add("Add", start, size), [2, 3])
+        # A Slice is content with less than it was asked for.
+        y = b.add(
+            "Reshape", y, b.add("Concat", b.add("Shape", y, end=2), size, axis=0), allowzero=1
+        )
     else:
-        full = (np.array(x.shape[1:3]) - 1) * strides + b.usual_shape(weights)[1:3]
+        full = (np.array(x.shape[1:3]) - 1) * strides + _kernel(b, weights)
         after = (full - start.constant - size.constant).tolist()
         pads = (*start.constant.tolist(), *(max(n, 0) for n in after))
         extra = tuple(max(-n, 0) for n in after)
@@ -180,67 +187,6 @@ def pool(b: Builder, x: Value, *, node: Node, filter_height: int, filter_width: 
     else:
         y = b.add("AveragePool", planes, **window)
     return channels_last(b, b.result(y))
-
-
-def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
-    return (
-        "half_pixel" if half_pixel_centers else "align_corners" if align_corners else "asymmetric"
-    )
-
-
-@lowers("RESIZE_BILINEAR")
-def resize_bilinear(
-    b: Builder,
-    x: Value,
-    size: Value,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Value:
-    mode = _coordinates(align_corners, half_pixel_centers)
-    y = _resized(b, b.real(channels_first(b, x)), size, "linear", mode)
-    return channels_last(b, b.result(y))
-
-
-@lowers("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(
-    b: Builder,
-    x: Value,
-    size: Value,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Value:
-    olds = [dim for dim in x.shape[1:3] if isinstance(dim, int)]
-    mode = _coordinates(align_corners, half_pixel_centers)
-    if len(olds) == 2 and size.constant is not None:
-        pairs = list(zip(olds, b.integers(size, "size"), strict=True))
-        if align_corners or any(new % old for old, new in pairs):
-            for axis, (old, new) in enumerate(pairs, 1):
-                x = b.add(
-                    "Gather", x, _nearest(old, new, align_corners, half_pixel_centers), axis=axis
-                )
-            return x
-        mode = "asymmetric"
-    rounding = "floor" if mode == "asymmetric" else "round_prefer_ceil"
-    y = _resized(b, channels_first(b, x), size, "nearest", mode, nearest_mode=rounding)
-    return channels_last(b, y)
-
-
-def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
-    """In LiteRT's own float32 arithmetic, since that decides the ties."""
-    FOLDED_BYTES.check(8 * new, "the size of its table of rows")
-    corner = int(align_corners and new > 1)
-    scale = np.float32(old - corner) / np.float32(max(new - corner, 1))
-    positions = (np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * scale
-    indices: Array = np.floor(positions.astype(np.float64) + align_corners / 2).astype(np.int64)
-    return indices.clip(0, old - 1)
-
-
-def _resized(b: Builder, x: Value, size: Value, mode: str, coordinates: str, **more: str) -> Value:
-    sizes = b.add("Concat", b.add("Shape", x, end=2), b.vector(size), axis=0)
-    more["coordinate_transformation_mode"] = coordinates
-    return b.add("Resize", x, None, None, sizes, mode=mode, **more)
 
 
 @lowers("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
