@@ -9,7 +9,7 @@ import numpy as np
 
 from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
-from bevel.graph import Array, DType, Value
+from bevel.graph import Array, DType, Value, walk
 from bevel.limits import ARENA_BYTES
 from bevel.program.arrays import well_formed
 from bevel.program.signature import Spec
@@ -25,11 +25,29 @@ class Port(NamedTuple):
     has_default: bool = False
 
 
+class QuantizedPort(Port):
+    """Its integers stand for reals, so those of another type may stand for other reals."""
+
+    __slots__ = ()
+
+
 def port_of(value: Value) -> Port:
     type = value.type
     dims = (str(dim) if isinstance(dim, Expr) else dim for dim in type.shape or ())
     shape = None if type.shape is None else tuple(dims)
-    return Port(value.name, type.dtype, shape, type.container, value.data is not None)
+    kind = QuantizedPort if value.producer is None and _is_quantized(value) else Port
+    return kind(value.name, type.dtype, shape, type.container, value.data is not None)
+
+
+def _is_quantized(value: Value) -> bool:
+    """ONNX's types do not say, so there it is any narrow integer of a quantized graph."""
+    dtype = value.type.dtype
+    if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2:
+        return False
+    if "is quantized" in value.meta:
+        return bool(value.meta["is quantized"])
+    words = ("Dequantize", "QLinear", "QGemm", "Integer")
+    return any(word in node.op_type for node in walk(value.graph) for word in words)
 
 
 def check_names(given: Any, names: Collection[str]) -> None:
@@ -71,6 +89,8 @@ def convert(port: Port, feed: Any) -> Any:
         what = f"the size in bytes of a dense copy of input {quoted(port.name)}"
         ARENA_BYTES.check(array.size * dtype.itemsize, what)
     if array.dtype != dtype:
+        if isinstance(port, QuantizedPort):
+            _check_stored_type(port.name, array, dtype)
         array = _cast(port.name, array, dtype, is_typed=hasattr(feed, "dtype"))
     check_shape(port, array.shape)
     result: Array = well_formed(array)
@@ -125,6 +145,15 @@ def _as_array(port: Port, feed: Any) -> Array:
     if feed is None or (array.dtype == object and port.dtype != object):
         raise BevelError(f"input {quoted(port.name)} must be a tensor, not this {_kind(feed)}")
     return array
+
+
+def _check_stored_type(name: str, array: Array, dtype: DType) -> None:
+    """Looks at types alone, since a dark uint8 image fits int8 and a bright one does not."""
+    if array.dtype.kind == "u" or array.dtype == np.int8:
+        raise BevelError(
+            f"input {quoted(name)} is {array.dtype.name}, but the model takes quantized "
+            f"{dtype.name}; quantize it with the input's scale and zero point"
+        )
 
 
 def _cast(name: str, array: Array, dtype: DType, is_typed: bool) -> Array:
