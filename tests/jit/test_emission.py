@@ -57,7 +57,7 @@ def test_helpers_give_the_bytes_that_one_thread_does_and_then_end(monkeypatch, t
     emission.finish()
     helpers = threads - {threading.current_thread()}
     assert helpers and not any(thread.is_alive() for thread in helpers)
-    assert all(store.read("objects", code.name) == code.image for code in codes)
+    assert all(store.read("objects", code.symbol) == code.image for code in codes)
 
     threads.clear()
     monkeypatch.setattr(emission, "default_threads", lambda: 1)
@@ -106,3 +106,18 @@ def test_a_child_forked_meanwhile_has_the_code_and_compiles_more():
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert total(kernels) == {21}
+
+
+def test_functions_that_differ_only_in_their_callees_share_an_object():
+    def caller(first, second):
+        def both(k, out):
+            k.call(first, out)
+            k.call(second, out)
+            k.call(first, out)
+
+        return both
+
+    one, two, three = adders(3)
+    kernels = [caller(one, two), caller(two, one), caller(three, one), caller(three, three)]
+    assert len({code.symbol for code in compiled(kernels[:3])}) == 1
+    assert [total([kernel]) for kernel in kernels] == [{4}, {5}, {7}, {9}]

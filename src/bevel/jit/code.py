@@ -14,9 +14,14 @@ from bevel.jit.function import PLACEHOLDER, Function
 
 @dataclass(frozen=True)
 class Code:
-    """One function's object file, named after all that it was made from."""
+    """One function's object file, and the functions that it calls.
+
+    `symbol` is named after all that the object was made from, and `name` after the callees too.
+    An object knows its callees by position, so functions that differ only in them share it.
+    """
 
     name: str
+    symbol: str
     _image: bytes | emission.Job = field(repr=False, compare=False)
     callees: tuple[Code, ...]
 
@@ -26,7 +31,7 @@ class Code:
         return self._image if isinstance(self._image, bytes) else self._image.result()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Code, (self.name, self.image, self.callees)
+        return Code, (self.name, self.symbol, self.image, self.callees)
 
 
 def compile_function(function: Function, label: str) -> Code:
@@ -38,11 +43,15 @@ def compile_function(function: Function, label: str) -> Code:
         target.cpu,
         sorted(target.features),
     )
-    digest = blake2b(f"{recipe}{text}".encode(), digest_size=16).hexdigest()
-    name = f"{label.strip('_<>')}_{digest}"
-    image = store.read("objects", name)
+    symbol = f"{label.strip('_<>')}_{_digest(f'{recipe}{text}')}"
+    image = store.read("objects", symbol)
     return Code(
-        name,
-        image or emission.submit(name, text.replace(PLACEHOLDER, name), target),
-        tuple(function.callees.values()),
+        _digest(" ".join([symbol, *(callee.name for callee in function.callees)])),
+        symbol,
+        image or emission.submit(symbol, text.replace(PLACEHOLDER, symbol), target),
+        tuple(function.callees),
     )
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=16).hexdigest()

@@ -15,10 +15,14 @@ PLACEHOLDER = "bevel_function"
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 
+def callee_symbol(position: int) -> str:
+    return f"bevel_callee_{position}"
+
+
 class Function:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.callees: dict[str, Code] = {}
+        self.callees: list[Code] = []
         self._parameters: list[str] = []
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -58,6 +62,11 @@ class Function:
             self.do(call)
             return ""
         return self.emit(call)
+
+    def call(self, code: Code, args: Sequence[tuple[str, str]]) -> None:
+        if code not in self.callees:
+            self.callees.append(code)
+        self.external("void", callee_symbol(self.callees.index(code)), args)
 
     def text(self) -> str:
         head = f"define void @{PLACEHOLDER}({', '.join(self._parameters)}) {_ATTRIBUTES} {{"

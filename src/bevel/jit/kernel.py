@@ -118,6 +118,21 @@ class Kernel:
             yield
             self._leave(f"br label {head}")
 
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Vec], None]]:
+        """A loop without a head. It yields a function that leaves it if a condition holds."""
+        head, end = self.function.name(), self.function.name()
+
+        def leave_if(condition: Vec) -> None:
+            with self.when(condition):
+                self._leave(f"br label {end}")
+
+        self.function.do(f"br label {head}")
+        self.function.start(head)
+        yield leave_if
+        self.function.do(f"br label {head}")
+        self.function.start(end)
+
     def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Vec]:
         """Counts upwards."""
         if stop is None:
@@ -177,8 +192,7 @@ class Kernel:
 
         signature = map_arguments(describe, arguments)
         code = compile_routine(routine, signature, tuple(static.items()), self.target)
-        self.function.callees[code.name] = code
-        self.function.external("void", code.name, flat)
+        self.function.call(code, flat)
 
     def call_address(self, address: Vec, *arguments: Pointer | Operand) -> None:
         args = ", ".join(" ".join(self._passed(argument)) for argument in arguments)

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from bevel.jit.code import Code
 from bevel.jit.emission import llvm_lock
+from bevel.jit.function import callee_symbol
 
 _FUNCTIONS_PER_LINKER = 256
 
@@ -34,10 +35,10 @@ class Linker:
     def address(self, code: Code) -> int:
         if code.name not in self.addresses:
             library = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
-            for callee in code.callees:
-                library.import_symbol(callee.name, self.address(callee))
-            tracker = library.export_symbol(code.name).link(self._engine, code.name)
-            self.addresses[code.name] = self._keep(tracker)[code.name]
+            for position, callee in enumerate(code.callees):
+                library.import_symbol(callee_symbol(position), self.address(callee))
+            tracker = library.export_symbol(code.symbol).link(self._engine, code.name)
+            self.addresses[code.name] = self._keep(tracker)[code.symbol]
         return self.addresses[code.name]
 
     def _keep(self, part: Any) -> Any:

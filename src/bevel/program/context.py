@@ -8,11 +8,10 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-# A fork takes locks in the reverse order of their registration, and the linker's is the inner one.
-import bevel.jit.code  # noqa: F401
 from bevel.backends.weights import Weights
 from bevel.errors import BevelError, printable
 from bevel.graph.collector import collector_paused
+from bevel.jit import emission
 from bevel.lazy import lazy
 from bevel.program.progress import progress
 from bevel.system.draws import Draws
@@ -21,6 +20,7 @@ from bevel.system.memory import trim_heap
 from bevel.system.process import hold_over_forks
 
 # One thread compiles at a time, and a fork waits for it, so that no child inherits half the work.
+# A fork takes locks in the reverse order of their registration, so LLVM's is the inner one.
 _lock = threading.RLock()
 hold_over_forks(_lock)
 _MUCH_GARBAGE_BYTES = 8 << 20
@@ -55,6 +55,7 @@ class Context:
                 with progress("compiling") as self._report, collector_paused(), _explained():
                     with whole_imports():
                         yield
+                    emission.finish()
             finally:
                 self._report = None
         if self.weights.offered_bytes - offered > _MUCH_GARBAGE_BYTES:
