@@ -5,8 +5,9 @@ it may be a transposed view, or the windows of an image. The right one is packed
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, nullcontext
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from operator import add
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from bevel.jit.halves import pair_fma, widened
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import Vec, at_least, at_most, clamp, fma, select
+from bevel.jit.values import Operand, Vec, at_least, at_most, clamp, fma, select
 
 # Each row takes a general register.
 _MOST_ROWS = 8
@@ -100,13 +101,6 @@ class Stream(NamedTuple):
     lines: int
 
 
-class Partials(NamedTuple):
-    """Sums start afresh after each `stretch` of runs, as rounding errors grow with their length."""
-
-    saved: Pointer
-    stretch: Vec
-
-
 def strip(
     k: Kernel,
     out: Plane,
@@ -121,11 +115,14 @@ def strip(
     """Multiplies all rows by one panel, in tiles whose heights differ by at most one.
 
     Meanwhile it fetches what is `upcoming` at an even pace, so that it arrives from memory while
-    the arithmetic units are busy.
+    the arithmetic units are busy. Each height has a loop of its own and shares the rest, since
+    this kernel is the slowest to compile.
     """
     tallest, lanes, vectors = tile_height(k.target, tile.vectors), k.lanes, tile.result_vectors
     tail = first_lanes(columns - (vectors - 1) * lanes, lanes)
-    bias = k.stack(vectors * lanes)
+    bias, zeros = k.stack(vectors * lanes), k.stack(vectors * lanes)
+    for v in range(vectors):
+        (zeros + v * lanes).store(k.vector(0.0))
     for given in k.either(finish.bias.address != 0):
         for v in range(vectors):
             mask = tail if v == vectors - 1 else None
@@ -137,7 +134,6 @@ def strip(
     stretch = at_least(
         (left.runs + (_MOST_STRETCHES - 1)) // _MOST_STRETCHES, _STRETCH // tile.steps
     )
-    partials = Partials(k.stack(_MOST_STRETCHES * k.target.registers * lanes), stretch)
     # A long strip needs few prefetches, so its tiles, the two tallest, also have code without the
     # rest. Their heights are negated to choose it.
     lean = [-tallest, 1 - tallest] if len(streams) > 1 and tile.steps > 1 else []
@@ -150,11 +146,17 @@ def strip(
         with k.when(finish.addend.first.address != 0):
             _prefetch_rows(k, finish.addend, first, count, vectors)
         choice = select(is_long & (count >= tallest - 1), -count, count) if lean else count
-        for option in k.cases(choice, [*lean, *range(tallest, 0, -1)]):
-            rows = [left.first + left.starts[first + i] for i in range(abs(option))]
-            own = fetches if option > 0 else [fetches[0]._replace(lines=_FEW_LINES)]
-            sums = _sums(k, rows, left, panel, bias, own, partials, tile)
-            store_tile(k, sums, out, first, finish, columns < vectors * lanes, tail)
+        sums = [[k.variable(k.vector(0.0)) for _ in range(vectors)] for _ in range(tallest)]
+        for start, end in _stretches(k, left.runs, stretch, sums, count):
+            initial = bias.where(start == 0, zeros)
+            for option in k.cases(choice, [*lean, *range(tallest, 0, -1)]):
+                rows = [left.first + left.starts[first + i] for i in range(abs(option))]
+                own = fetches if option > 0 else [fetches[0]._replace(lines=_FEW_LINES)]
+                found = _sums(k, rows, left, panel, initial, own, k.range(start, end), tile)
+                padded: Iterator[Operand] = chain(*found, repeat(0))
+                for total, number in zip(chain(*sums), padded, strict=False):
+                    total.value = number
+        store_tile(k, sums, out, first, finish, columns < vectors * lanes, tail, count)
         row.value = first + count
 
 
@@ -190,9 +192,9 @@ def _sums(
     panel: Pointer,
     bias: Pointer,
     fetches: Sequence[Stream],
-    partials: Partials,
+    runs: Iterator[Vec],
     tile: Tile,
-) -> list[list[Variable]]:
+) -> list[list[Vec]]:
     """A small tile keeps several sets of sums, which take the steps of a run in turn."""
     lanes, vectors, zero = k.lanes, tile.vectors, k.vector(0.0)
     biases = [(bias + v * lanes).load(lanes) for v in range(tile.result_vectors)]
@@ -203,7 +205,7 @@ def _sums(
         ]
         for extra in range(max(min(_CHAINS // (len(rows) * vectors), tile.steps), 1))
     ]
-    for index in _in_stretches(k, left.runs, [x for s in sets for row in s for x in row], partials):
+    for index in runs:
         offset = left.offsets[index]
         for step in range(tile.steps):
             weights = panel + (index * tile.steps + step) * (vectors * lanes)
@@ -221,26 +223,39 @@ def _sums(
         totals = [reduce(add, (x.value for x in same)) for same in zip(*copies, strict=True)]
         if tile.fold > 1:
             totals = list(map(add, sum_neighbours(totals, tile.fold), biases))
-        results.append(list(map(k.variable, totals)))
+        results.append(totals)
     return results
 
 
-def _in_stretches(
-    k: Kernel, runs: Vec, sums: Sequence[Variable], partials: Partials
-) -> Iterator[Vec]:
-    """Counts the runs, setting the sums aside after each stretch and adding them up at the end."""
-    size, used = len(sums) * k.lanes, k.variable(0)
-    for start in k.range(0, runs, partials.stretch):
-        end = at_most(start + partials.stretch, runs)
-        yield from k.range(start, end)
-        with k.when(end < runs):
-            for i, total in enumerate(sums):
-                (partials.saved + used.value + i * k.lanes).store(total.value)
-                total.value = 0
-            used.value = used.value + size
+def _stretches(
+    k: Kernel, runs: Vec, length: Vec, sums: Sequence[Sequence[Variable]], count: Vec
+) -> Iterator[tuple[Vec, Vec]]:
+    """Sums start afresh in each stretch of runs, as rounding errors grow with their length.
+
+    It sets aside what each leaves in `sums`, and adds that up at the end.
+    """
+    size, used = len(sums) * len(sums[0]) * k.lanes, k.variable(0)
+    saved, start = k.stack(_MOST_STRETCHES * size), k.variable(0)
+    with k.repeat() as leave_if:
+        end = at_most(start.value + length, runs)
+        yield start.value, end
+        leave_if(end >= runs)
+        for i, total in _roughly(k, sums, count):
+            (saved + used.value + i * k.lanes).store(total.value)
+        used.value, start.value = used.value + size, end
     for place in k.range(0, used.value, size):
-        for i, total in enumerate(sums):
-            total.value = total.value + (partials.saved + place + i * k.lanes).load(k.lanes)
+        for i, total in _roughly(k, sums, count):
+            total.value = total.value + (saved + place + i * k.lanes).load(k.lanes)
+
+
+def _roughly(
+    k: Kernel, sums: Sequence[Sequence[Variable]], count: Vec | None
+) -> Iterator[tuple[int, Variable]]:
+    """Numbers the sums. A single row skips the others; for more, asking would cost as much."""
+    first, *others = sums
+    yield from enumerate(first)
+    with nullcontext() if count is None else k.when(count > 1):
+        yield from enumerate(chain(*others), len(first))
 
 
 def store_tile(
@@ -251,24 +266,28 @@ def store_tile(
     finish: Finish,
     partial: Vec,
     tail: Vec,
+    count: Vec | None = None,
 ) -> None:
+    """Finishes the first `count` rows of `sums`, at least one, or else all."""
+
     def each(plane: Plane) -> Iterator[tuple[Pointer, Variable, Vec | None]]:
         """Masks are slow on some targets, so only a last vector that needs one gets it."""
-        rows = list(accumulate([plane.stride] * (len(sums) - 1), add, initial=plane.row(first)))
-        for row, totals in zip(rows, sums, strict=True):
-            for v, total in enumerate(totals[:-1]):
-                yield row + v * k.lanes, total, None
         for masked in k.either(partial):
-            for row, totals in zip(rows, sums, strict=True):
-                yield row + (len(totals) - 1) * k.lanes, totals[-1], tail if masked else None
+            rows = accumulate([plane.stride] * (len(sums) - 1), add, initial=plane.row(first))
+            with ExitStack() as guards:
+                for i, (row, totals) in enumerate(zip(rows, sums, strict=True)):
+                    if i and count is not None:
+                        guards.enter_context(k.when(count > i))
+                    for v, total in enumerate(totals):
+                        is_masked = masked and total is totals[-1]
+                        yield row + v * k.lanes, total, tail if is_masked else None
 
     with k.when(finish.addend.first.address != 0):
         for place, total, mask in each(finish.addend):
             total.value = total.value + place.load(k.lanes, mask)
     with k.when(finish.clamps):
         low, high = finish.low.splat(k.lanes), finish.high.splat(k.lanes)
-        for totals in sums:
-            for total in totals:
-                total.value = clamp(total.value, low, high)
+        for _, total in _roughly(k, sums, count):
+            total.value = clamp(total.value, low, high)
     for place, total, mask in each(out):
         place.store(total.value, mask)
