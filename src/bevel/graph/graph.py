@@ -10,7 +10,7 @@ from typing import Any
 
 from bevel.dims import Facts
 from bevel.errors import BevelError, near_matches, quoted
-from bevel.graph import dot, text
+from bevel.graph import text
 from bevel.graph.inferred import inferred_types
 from bevel.graph.integrity import check_links
 from bevel.graph.node import Node, Value, plain_attributes, present
@@ -283,6 +283,8 @@ class Graph:
         legend: Mapping[str, str] | None = None,
     ) -> str:
         """The graph for Graphviz. `colours` fills a node's box; `legend` maps labels to colours."""
+        from bevel.graph import dot
+
         return dot.to_dot(self, colours, legend)
 
     def __str__(self) -> str:
@@ -292,6 +294,8 @@ class Graph:
         return f"<Graph {quoted(self.name)}: {len(self):,} nodes>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        from bevel.graph import dot
+
         return dot.for_notebook(self)
 
     # The rest is internal. These steps check no types, and readers and passes build with them.

@@ -1,5 +1,7 @@
 """The NumPy meaning of operators that draw random numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from bevel.dims import Undecided
 from bevel.errors import BevelError
 from bevel.graph import Array, Node, TensorType, UnknownContents, UnknownType
+from bevel.lazy import lazy
 from bevel.ops.traits import declare
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +47,10 @@ class NodeFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._names = frozenset(inspect.signature(function).parameters)
+
+    @lazy
+    def _names(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.function).parameters)
 
     def __call__(self, node: Node, *args: Any) -> Any:
         names = self._names

@@ -13,6 +13,7 @@ import numpy as np
 
 from bevel.graph import DType, Node, Shape, present
 from bevel.jit.values import BOOL, F32, F64
+from bevel.lazy import lazy
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check: TypeAlias = Callable[[Node], str | None]
@@ -26,9 +27,12 @@ ARITHMETIC = NUMBERS | {BOOL}
 @dataclass(frozen=True)
 class Emitter:
     function: Callable[..., Any]
-    parameters: frozenset[str]
     dtypes: Collection[DType] | None
     check: Check | None
+
+    @lazy
+    def parameters(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.function).parameters)
 
 
 EMITTERS: dict[str, Emitter] = {}
@@ -50,8 +54,7 @@ def emitter(
     """
 
     def register(function: F) -> F:
-        parameters = frozenset(inspect.signature(function).parameters)
-        EMITTERS.update(dict.fromkeys(ops, Emitter(function, parameters, dtypes, check)))
+        EMITTERS.update(dict.fromkeys(ops, Emitter(function, dtypes, check)))
         return function
 
     return register
