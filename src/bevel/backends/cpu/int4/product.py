@@ -41,6 +41,7 @@ _INPUT_BYTES = 192 << 10
 _RESULTS = 16 << 10
 _STREAMED_BYTES = 1 << 20
 _ITEMS_PER_THREAD = 8
+_LEAST_OWN_TILES = 4
 # Fewer float rows than this would not repay dequantizing a panel.
 _FLOAT_ROWS = 3
 # What a core draws from memory in a cycle.
@@ -63,9 +64,13 @@ class Blocks(NamedTuple):
         """`width` is a panel's, and `size` the bytes of all the weights."""
         most = min(max(_INPUT_BYTES // row_bytes, _LEAST_ROWS), _MOST_ROWS) // TILE_ROWS
         tiles, panels = maximum(ceil_div(rows, TILE_ROWS), 1), -(-columns // width)
-        height = maximum(ceil_div(tiles, maximum(ceil_div(tiles, most), 1)), 1) * TILE_ROWS
+        # Given enough rows, each thread keeps its own from layer to layer, in its own cache.
+        teams = minimum(maximum(tiles // _LEAST_OWN_TILES, 1), threads)
+        down = maximum(ceil_div(tiles, most * teams), 1) * teams
+        height = maximum(ceil_div(tiles, down), 1) * TILE_ROWS
         # Single rows need long streams. Tiles leave threads more items to even out their work with.
-        for_tiles = maximum(ceil_div(height * columns, _RESULTS), _ITEMS_PER_THREAD * (threads - 1))
+        wanted = _ITEMS_PER_THREAD * threads if threads > 1 else 1
+        for_tiles = maximum(ceil_div(height * columns, _RESULTS), ceil_div(wanted, down))
         across = where(less(rows, TILE_ROWS), -(-size // _STREAMED_BYTES), for_tiles)
         across = minimum(ceil_div(across, threads) * threads, panels)
         return Blocks(rows, columns, height, panels, maximum(across, 1))
