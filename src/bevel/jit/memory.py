@@ -91,9 +91,12 @@ class Pointer:
         args = [(value.type, value.ref), ("ptr", self.ref), self._alignment, (mask.type, mask.ref)]
         self.function.external("void", name, args)
 
-    def prefetch(self, level: int = 1) -> None:
-        """Asks for a line in cache level 1 or 2. It cannot fault, wherever it points."""
-        args = [("ptr", self.ref), ("i32", "0"), ("i32", str(4 - level)), ("i32", "1")]
+    def prefetch(self, level: int = 1, *, write: bool = False) -> None:
+        """Asks for a line in cache level 1 or 2. It cannot fault, wherever it points.
+
+        A line that is asked for to `write` is also taken from any other core that has it.
+        """
+        args = [("ptr", self.ref), *(("i32", str(n)) for n in (int(write), 4 - level, 1))]
         self.function.external("void", "llvm.prefetch.p0", args)
 
     @property

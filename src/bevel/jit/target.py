@@ -43,8 +43,8 @@ TARGETS = {
     )
 }
 _EXTENSIONS = {
-    "avx512": {"avx512vnni", "avx512bf16"},
-    "avx2": {"avxvnni"},
+    "avx512": {"avx512vnni", "avx512bf16", "prfchw"},
+    "avx2": {"avxvnni", "prfchw"},
     "neon": {"dotprod"},
     "baseline": set(),
 }

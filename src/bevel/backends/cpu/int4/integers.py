@@ -134,7 +134,7 @@ def integer_panel(
         starts = [inputs.row(row + i) for i in range(TILE_ROWS)]
         for i in range(TILE_ROWS):
             for offset in range(0, width, LINE_BYTES // 4):
-                (out.row(row + i) + offset).prefetch()
+                (out.row(row + i) + offset).prefetch(write=True)
         for group in k.range(strips.groups):
             for line in range(_FETCHED_LINES):
                 (strips.first + upcoming.value + line * LINE_BYTES).prefetch(2)
