@@ -23,6 +23,9 @@ from bevel.ops.cost import flops
 from bevel.ops.traits import is_random
 from bevel.system.memory import release_file_pages
 
+# A core that reads through its scratch prefetches beyond it, and would take its neighbour's lines.
+_SCRATCH_GAP = 4096
+
 
 @dataclass(eq=False)
 class Label:
@@ -116,10 +119,9 @@ class Schedule:
     def scratch(self, count: Dim, dtype: DType = F32) -> Tensor:
         """Working memory of which each thread gets its own, 64-byte aligned."""
         tensor = self.allocate(dtype, (count,))
-        tensor.storage.size, tensor.storage.per_thread = (
-            ceil_div(tensor.storage.size, 64) * 64,
-            True,
-        )
+        gap = _SCRATCH_GAP if self.threads > 1 else 0
+        tensor.storage.size = ceil_div(tensor.storage.size, 64) * 64 + gap
+        tensor.storage.per_thread = True
         return tensor
 
     def launch(
