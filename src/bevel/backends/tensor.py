@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bevel.dims import Dim, Expr, exact_quotient, product, substitute
+from bevel.dims.expr import remembered
 from bevel.graph import Array, DType, Shape, Value
 from bevel.system.draws import Draws
 
@@ -30,6 +31,7 @@ class Storage:
     per_thread: bool = False
 
 
+@remembered
 def typical(dim: Dim, size: int = 256) -> int:
     """A likely value, for choices that change only speed."""
     if not isinstance(dim, Expr):

@@ -17,6 +17,7 @@ Monomial: TypeAlias = "tuple[Expr, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 
 # Multiplying sums out grows exponentially under repeated squaring; past this they stay factors.
+# A longer sum becomes one factor too, or the running totals of n lengths would have n * n terms.
 _MOST_TERMS = 64
 _MOST_FACTORS = 16
 
@@ -35,18 +36,30 @@ class Expr:
     "product", or an operation of `dims.integer` or `dims.real`. `low` and `high` bound the value.
     """
 
-    __slots__ = ("args", "digest", "high", "low", "op", "symbols")
+    __slots__ = ("_symbols", "args", "digest", "high", "low", "op")
 
     def __init__(self, op: str, args: tuple[Any, ...], bounds: Bounds) -> None:
         self.op = op
         self.args = args
         self.low, self.high = bounds
         self.digest: bytes = blake2b(repr((op, _keys(args))).encode(), digest_size=16).digest()
-        self.symbols: frozenset[str] = (
-            frozenset(args[:1])
-            if op == "symbol"
-            else frozenset().union(*(part.symbols for part in self.parts()))
-        )
+        self._symbols = frozenset[str](args[:1]) if op == "symbol" else None
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """Found on demand, since most expressions are only steps towards others."""
+        if self._symbols is None:
+            found: set[str] = set()
+            stack, seen = [self], set()
+            while stack:
+                expr = stack.pop()
+                if expr._symbols is not None:
+                    found |= expr._symbols
+                elif expr not in seen:
+                    seen.add(expr)
+                    stack += expr.parts()
+            self._symbols = frozenset(found)
+        return self._symbols
 
     def parts(self) -> Iterator[Expr]:
         """The expressions that this one is directly made of."""
@@ -55,7 +68,7 @@ class Expr:
         return (arg for arg in self.args if isinstance(arg, Expr))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.op, self.args, self.low, self.high, self.digest, self.symbols)
+        return _unpickled, (self.op, self.args, self.low, self.high, self.digest, self._symbols)
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -71,7 +84,10 @@ class Expr:
         total = terms(self)
         for monomial, coefficient in terms(other).items():
             total[monomial] = total.get(monomial, 0) + coefficient
-        return from_terms(total)
+        result = from_terms(total)
+        if isinstance(result, Expr) and result.op == "sum" and len(result.args) > _MOST_TERMS:
+            return Expr("product", (result, 1), bounds(result))
+        return result
 
     @remembered
     def __mul__(self, other: Dim) -> Dim:
@@ -119,7 +135,7 @@ class Expr:
 
 def _unpickled(*fields: Any) -> Expr:
     expr = object.__new__(Expr)
-    expr.op, expr.args, expr.low, expr.high, expr.digest, expr.symbols = fields
+    expr.op, expr.args, expr.low, expr.high, expr.digest, expr._symbols = fields
     return expr
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import TypeAlias
 
 from bevel.backends.tensor import Tensor, coalesce, typical
@@ -22,6 +23,7 @@ class Destinations:
         """`wish` tells the zeros that a node wants round its first input."""
         self._allocate, self._wish = allocate, wish
         self._joined: dict[Value, Tensor] = {}
+        self._starts: dict[Node, dict[Value, Dim]] = {}
         self._margins: dict[Tensor, Margins] = {}
 
     def choose(self, value: Value, order: Sequence[int], gaps: bool, depth: int = 0) -> Tensor:
@@ -31,9 +33,8 @@ class Destinations:
         concat = next((node for node in value.readers if node.op == "Concat"), None)
         if concat is not None and depth < _MOST_NESTING and concat.output.known is None:
             whole = self.choose(concat.output, order, gaps, depth + 1)
-            axis, pieces = concat.attributes["axis"], present(concat.inputs)
-            start = sum(piece.shape[axis] for piece in pieces[: pieces.index(value)])
-            part = whole.slice(axis, start, value.shape[axis])
+            axis = concat.attributes["axis"]
+            part = whole.slice(axis, self._start(value, concat), value.shape[axis])
             if _is_usable(part, order, gaps):
                 self._joined[concat.output] = whole
                 return part
@@ -46,6 +47,14 @@ class Destinations:
                 self._margins[inner] = before, after
                 return inner
         return self._allocate(value.dtype, value.shape, order)
+
+    def _start(self, value: Value, concat: Node) -> Dim:
+        """Where a piece first occurs in a Concat's result."""
+        if concat not in self._starts:
+            axis, pieces = concat.attributes["axis"], present(concat.inputs)
+            starts = accumulate((piece.shape[axis] for piece in pieces), initial=0)
+            self._starts[concat] = dict(reversed(list(zip(pieces, starts, strict=False))))
+        return self._starts[concat][value]
 
     def has_room(self, x: Tensor, before: Sequence[Dim], after: Sequence[Dim]) -> bool:
         if x not in self._margins:
