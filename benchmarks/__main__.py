@@ -6,11 +6,17 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import new_length, report, scaling, speed, startup
+from benchmarks import memory, new_length, report, scaling, speed, startup
 from benchmarks.settings import Row, Settings
 from benchmarks.workloads import WORKLOADS
 
-MODES = {"speed": speed, "startup": startup, "new-length": new_length, "scaling": scaling}
+MODES = {
+    "speed": speed,
+    "startup": startup,
+    "new-length": new_length,
+    "scaling": scaling,
+    "memory": memory,
+}
 
 
 def words(text: str) -> list[str]:
