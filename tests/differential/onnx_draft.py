@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from tests.support import onnx_model
 
@@ -35,20 +36,20 @@ def peer(model):
 def newest_opset():
     """ONNX Runtime may be a release behind ONNX."""
     for opset in range(onnx.defs.onnx_opset_version(), 0, -1):
-        with suppress(onnxruntime.capi.onnxruntime_pybind11_state.Fail):
+        with suppress(Fail):
             peer(onnx_model("g (float x) => (y) { y = Identity(x) }", opset))
             return opset
 
 
 class Draft(random.Random):
-    """`arrays` has every value's elements. `is_exact` is lost once a result could be a near tie."""
+    """`arrays` has every value's elements. A step may clear `takes_other_feeds`."""
 
     def begin(self, opset, dtype, constant_share, free_share):
         self.opset, self.dtype = opset, np.dtype(dtype)
         self.constant_share, self.free_share = constant_share, free_share
         self.numbers = np.random.default_rng(self.getrandbits(32))
         self.nodes, self.arrays, self.constants, self.dims = [], {}, set(), {}
-        self.has_ties = False
+        self.takes_other_feeds = True
 
     def chance(self, share=0.5):
         return self.random() < share
@@ -108,6 +109,12 @@ class Draft(random.Random):
         if self.opset >= since:
             return self.add(op, x, list(axes), **attributes)
         return self.add(op, x, axes=list(axes), **attributes)
+
+    def is_accepted(self, output):
+        """ONNX Runtime refuses a graph where ONNX's inference and its own kernels disagree."""
+        with suppress(Fail):
+            return bool(peer(self.finish([output])[0]))
+        return False
 
     def finish(self, outputs):
         """The model and its feeds."""

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tests.differential.onnx_draft import need
 
@@ -104,6 +105,7 @@ def resize(g, x):
         starts, ends = ([g.uniform(a, a + 0.5) for _ in shape[2:]] for a in (-0.1, 0.6))
         roi = g.constant([0, 0, *starts, 1, 1, *ends], np.float32)
         attributes |= g.some(extrapolation_value=2.0)
+        g.takes_other_feeds = False
     elif g.chance():
         return g.add("Resize", x, roi, scales, **attributes)
     sizes = [*shape[:2], *g.ints(len(shape) - 2, 1, 12)]
@@ -158,6 +160,7 @@ def attention(g, q):
     allowed[:, 0] = True
     if g.opset >= 23 and len(outer) == 2 and g.chance():
         mask = [g.weight(allowed if g.chance() else g.normal(allowed.shape))] * g.chance()
+        g.takes_other_feeds = False  # ONNX Runtime does not check that K and V suit each other.
         return g.add("Attention", q, k, v, *mask, **g.some(is_causal=1, scale=0.3, softcap=2.0))
     rank = len(outer) + 2
     scores = g.add("MatMul", q, g.add("Transpose", k, perm=[*range(rank - 2), rank - 1, rank - 2]))
@@ -195,7 +198,7 @@ def quantized(g, x):
     scale = g.constant(scales[margins.argmax()], g.dtype)
     dtype = g.choice([np.uint8, np.int8, *[np.int16] * (g.opset >= 21)])
     zero = g.constant(g.choice([0, 3, 100] if dtype == np.uint8 else [0, 0, -20]), dtype)
-    g.has_ties = True
+    g.takes_other_feeds = False
     return g.add("DequantizeLinear", g.add("QuantizeLinear", x, scale, zero), scale, zero)
 
 
@@ -300,3 +303,56 @@ def movement(g, x):
     mode = ("bi" if g.opset < 20 else "") + g.choice(["linear", "cubic"])
     attributes = g.some(align_corners=1, padding_mode=g.choice(["border", "reflection"]))
     return g.add("GridSample", x, grid, mode=mode, **attributes)
+
+
+@step(4)
+def rarer(g, x):
+    shape = g.shape(x)
+    need(shape)
+    rank, axis = len(shape), g.randrange(len(shape))
+    match g.choice(["tile", "trilu", "einsum", "top", "mvn", "scatter", "cast", *["image"] * 3]):
+        case "tile":
+            return g.add("Tile", x, g.ints(rank, 1, 2))
+        case "trilu":
+            return g.add("Trilu", x, g.constant(g.randint(-2, 2), np.int64), **g.some(upper=0))
+        case "einsum":
+            w = g.weight(g.normal((3, shape[-1]), 0.5))
+            return g.add("Einsum", x, w, equation=g.choice(["...i,ji->...j", "...i,ji->j..."]))
+        case "top":
+            need(g.opset >= 11)
+            count = [g.randint(1, shape[axis])]
+            return g.add("TopK", x, count, axis=axis, outputs=2, **g.some(largest=0))[0]
+        case "mvn":
+            need(g.dtype == np.float32 and g.arrays[x].std(axis).min() > 0.1)
+            return g.add("MeanVarianceNormalization", x, axes=[axis])
+        case "scatter":
+            places = g.weight(g.numbers.integers(-shape[axis], shape[axis], shape))
+            reduction = g.choice(["add", "max", "min"][: 3 if g.opset >= 18 else 1])
+            return g.add("ScatterElements", x, places, x, axis=axis, reduction=reduction)
+        case "cast":
+            wide = g.add("Sigmoid", g.add("Cast", x, to=TensorProto.DOUBLE))
+            return g.add("Cast", wide, to=helper.np_dtype_to_tensor_dtype(g.dtype))
+    return of_an_image(g, x)
+
+
+def of_an_image(g, x):
+    """The operators that `cpu` leaves to `reference`."""
+    need(len(g.shape(x)) == 4)
+    (batch, channels, height, width), g.takes_other_feeds = g.shape(x), False
+    match g.choice(["unpool", "align", "deform", "fold"]):
+        case "unpool":
+            need(x in g.dims or x in g.constants)  # Rounding could move a maximum.
+            frame = {"kernel_shape": [2, 2], "strides": [2, 2]}
+            sizes = [list(g.shape(x))] * g.chance()
+            return g.add("MaxUnpool", *g.add("MaxPool", x, outputs=2, **frame), *sizes, **frame)
+        case "align":
+            corners = np.sort(g.numbers.uniform(0, 6, (3, 2, 2)), 1).reshape(3, 4)
+            boxes = g.weight(corners.astype(g.dtype))
+            attributes = g.some(output_height=2, sampling_ratio=2, spatial_scale=0.5, mode="max")
+            return g.add("RoiAlign", x, boxes, g.ints(3, 0, batch - 1), **attributes)
+        case "deform":
+            w = g.weight(g.normal((3, channels, 2, 2), 0.4))
+            offsets = g.input(g.normal((batch, 8, height + 1, width)))
+            return g.add("DeformConv", x, w, offsets, pads=[1, 0, 1, 1])
+    columns = g.add("Reshape", x, [batch, channels, -1])
+    return g.add("Col2Im", columns, [height + channels - 1, width], [channels, 1])

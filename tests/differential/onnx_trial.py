@@ -1,4 +1,4 @@
-"""Random ONNX graphs, on `cpu` and on `reference`, against ONNX Runtime with its optimizer off.
+"""Random ONNX graphs, run in three ways, against ONNX Runtime with its optimizer off.
 
 python -m tests.differential.onnx_trial [--start 0] [--count 3000]    lists the seeds that fail
 python -m tests.differential.onnx_trial --only 1234                   one graph, with its text
@@ -34,7 +34,7 @@ def random_graph(seed):
         kept = len(g.nodes)
         try:
             y = g.choice(STEPS)(g, x)
-            need(np.abs(g.arrays[y]).max() < 100)
+            need(np.abs(g.arrays[y]).max() < 100 and g.is_accepted(y))
         except Unfit:
             del g.nodes[kept:]
             continue
@@ -65,16 +65,21 @@ def try_graph(seed, show=False):
         print(onnx.printer.to_text(model), {name: a.shape for name, a in feeds.items()})
     theirs = peer(model)
     runs = [(feeds, theirs.run(None, feeds))]
-    if g.free_share and not g.has_ties:
+    if g.free_share and g.takes_other_feeds:
         others = other_feeds(g, feeds)
         with suppress(Exception):  # Not every graph takes other sizes.
             runs.append((others, theirs.run(None, others)))
-    for backends in (["cpu", "reference"], ["reference"]):
-        session = bevel.Session(model.SerializeToString(), backends=backends, threads=1)
+    source = model.SerializeToString()
+    sessions = {
+        "cpu": bevel.Session(source, threads=1),
+        "reference": bevel.Session(source, backends=["reference"]),
+        "cpu, optimized": bevel.Session(bevel.optimize(source), threads=1),
+    }
+    for way, session in sessions.items():
         for number, (given, expected) in enumerate(runs):
             results = session.run(given)
             for name, wanted in zip(outputs, expected, strict=True):
-                compare(results[name], wanted, f"{name} of run {number} on {backends[0]}")
+                compare(results[name], wanted, f"{name} of run {number} on {way}")
 
 
 def compare(result, wanted, what):

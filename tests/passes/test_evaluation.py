@@ -88,6 +88,28 @@ def test_resize_by_a_scale_that_float32_rounds(mode):
     agrees(f'y = Resize<mode="{mode}">(x, , by)', 17, x, by=by)
 
 
+@pytest.mark.parametrize(
+    ("body", "opset", "by"),
+    [
+        ('y = Resize<mode="linear">(x, , by)', 19, [1, 1, 1.1, 1.1]),
+        ('y = Resize<mode="linear", antialias=1>(x, , by)', 19, [1, 1, 1.1, 0.6]),
+        ('y = Resize<mode="linear">(x, , by)', 19, [1, 1, 1.1, 0.6]),
+        ("y = Resize(x, by)", 10, [1, 1, 1.1, 1.1]),
+        ("y = Resize(x, by)", 10, [1, 1, 1.1, 0.6]),
+    ],
+)
+def test_resize_by_a_scale_too_slight_to_change_a_size(body, opset, by):
+    agrees(body, opset, IMAGE, by=np.float32(by))
+
+
+def test_resize_leaves_alone_an_axis_whose_fed_scale_is_one():
+    options = 'mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn"'
+    text = f"g (float[1,3,6,7] x, float[4] by) => (y) {{ y = Resize<{options}>(x, roi, by) }}"
+    model, feeds = onnx_bytes(text, 12, roi=np.float32([])), {"by": np.float32([1, 1, 1, 3])}
+    feeds["x"] = IMAGE
+    assert_close(Session(model).run(feeds), run_onnxruntime(model, feeds))
+
+
 @pytest.mark.parametrize("zero", [np.uint8(10), np.int8(-3), np.int16(7), np.uint16(7)])
 def test_quantizing_saturates(zero):
     x = np.float32([3e9, -3e9, 1e6, 2.5, np.inf, -np.inf, np.nan])

@@ -17,6 +17,8 @@ ROUNDS_UP_ABOVE = {
     "round_prefer_floor": 0.5 + 1e-6,
     "round_prefer_ceil": 0.5 - 1e-6,
 }
+# The attribute of a Resize that does only part of the work of one in the file.
+IS_STAGE = "_is_stage"
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic", "bilinear"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
@@ -72,7 +74,28 @@ def _geometry(node: Node) -> tuple[list[Real], Shape]:
     check_sizes(facts, sizes, "the sizes")
     by_axis = dict(zip(axes, zip(scales, sizes, strict=True), strict=True))
     pairs = [by_axis.get(axis, (1.0, dim)) for axis, dim in enumerate(x.shape)]
-    return [scale for scale, _ in pairs], tuple(size for _, size in pairs)
+    shape = tuple(size for _, size in pairs)
+    kept = _kept_axes(node, x.shape, shape, [scale for scale, _ in pairs])
+    return [1.0 if axis in kept else scale for axis, (scale, _) in enumerate(pairs)], shape
+
+
+def _kept_axes(node: Node, old: Shape, new: Shape, scales: list[Real]) -> list[int]:
+    """The axes that are left alone, though their scale is not 1.
+
+    ONNX Runtime and PyTorch copy an image whose shape stays; with `antialias`, any such axis.
+    """
+    facts = node.graph.facts
+    if facts.exact or node.attributes.get(IS_STAGE):
+        return []
+
+    def stays(axis: int) -> bool:
+        return facts.decide(dims.equal(old[axis], new[axis]), usually=False)
+
+    moved = [axis for axis, scale in enumerate(scales) if scale != 1]
+    if node.attributes.get("antialias"):
+        return list(filter(stays, moved))
+    grows = any(not isinstance(scale, Expr) and scale >= 2 for scale in scales)
+    return moved if not grows and all(map(stays, moved)) else []
 
 
 def _times(size: Dim, scale: Real) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bevel.dims import Dim
 from bevel.graph import Node, Value
+from bevel.ops.resize import IS_STAGE, resize_scales
 from bevel.passes.lower.registry import lowering
 from bevel.passes.rewrite import Patch
 
@@ -63,9 +64,12 @@ def resize(
         return _interpolated_bytes(patch, x) if mode != "nearest" else None
     factors = inputs[0] if inputs and inputs[0] else patch.constant(scales, np.float32)
 
+    if all(scale == 1 for scale in resize_scales(node)):
+        return x
+
     def scaled(y: Value, by: Value, rounding: str) -> Value:
         options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-        return patch.add("Resize", y, None, by, mode=mode, **options)
+        return patch.add("Resize", y, None, by, mode=mode, **options, **{IS_STAGE: 1})
 
     only_grows = factors.constant is not None and np.all(factors.constant >= 1)
     if mode != "nearest" or node.op == "Upsample" or only_grows:

@@ -41,7 +41,7 @@ class _Axis(NamedTuple):
             case "align_corners":
                 return x * (size - 1) / at_least(count - 1, 1)
             case "tf_half_pixel_for_nn":
-                return centred
+                return select(scale == 1, x, centred)
             case "pytorch_half_pixel":
                 return select(count > 1, centred - 0.5, 0)
             case "half_pixel_symmetric":
