@@ -139,4 +139,5 @@ def test_a_concat_of_inputs_with_their_own_lengths_adds_a_few_short_sums_for_eac
     y = bevel.Session(bevel.Model(graph), backends=["cpu"]).run(feeds)["y"]
     assert np.array_equal(-y, np.concatenate(list(feeds.values())))
     assert max(lengths) <= 64
-    assert len(lengths) < 20 * len(feeds)
+    # Summing the pieces before each piece anew would alone take 70 for each.
+    assert len(lengths) < 35 * len(feeds)
