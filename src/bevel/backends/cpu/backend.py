@@ -11,6 +11,7 @@ from bevel.backends.cpu.registry import declines
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.protocol import Compiled, Memory, Options
 from bevel.graph import Graph, Node
+from bevel.jit.cpython import compile_runner
 from bevel.jit.halves import multiplies_pairs
 from bevel.jit.target import Target, host_target
 from bevel.passes.fuse import fuse
@@ -40,6 +41,8 @@ class CpuBackend:
 
     def compile(self, partition: Graph) -> Compiled:
         originals = [value.contents for value in partition.constants]
+        # Every table needs it, and a spare core can compile it while this one fuses.
+        compile_runner(self.target)
         fuse(partition)
         for array in originals:
             release_file_pages(array)

@@ -63,7 +63,8 @@ def source_digest() -> str:
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(files):
             if name.endswith((".py", ".pyc")):
-                total.update(Path(folder, name).read_bytes())
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    total.update(file.read())
     return total.hexdigest()
 
 
