@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,7 +75,7 @@ class TensorType:
         return self.dtype is not None and self.shape is not None and not self.container
 
     def with_shape(self, shape: Iterable[Dim]) -> TensorType:
-        return replace(self, shape=tuple(shape))
+        return TensorType(self.dtype, tuple(shape), self.quantization, self.container)
 
     def with_dtype(self, dtype: Any) -> TensorType:
         return TensorType(named_dtype(dtype), self.shape)

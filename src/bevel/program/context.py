@@ -56,12 +56,13 @@ class Context:
                     with whole_imports():
                         yield
                     emission.finish()
+                    if self.weights.offered_bytes - offered > _MUCH_GARBAGE_BYTES:
+                        # The graphs that held folded weights are cyclic, and young. Once the pause
+                        # is over, the collector would go through them all a second time.
+                        gc.collect(1)
+                        trim_heap()
             finally:
                 self._report = None
-        if self.weights.offered_bytes - offered > _MUCH_GARBAGE_BYTES:
-            # The graphs that held folded weights are cyclic, and young, as collection was paused.
-            gc.collect(1)
-            trim_heap()
         # Not under the lock, since a fork holds that of `logging` while it waits for this one.
         self.log_warnings()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -86,17 +87,11 @@ def _flatten(graph: Graph) -> tuple[Any, ...]:
     def names(values: Any) -> list[str | None]:
         return [value and value.name for value in values]
 
+    node_fields = attrgetter(*_NODE_FIELDS)
     return (
         [getattr(graph, field) for field in _GRAPH_FIELDS],
-        [[getattr(value, field) for field in _VALUE_FIELDS] for value in graph.values.values()],
-        [
-            (
-                [getattr(node, field) for field in _NODE_FIELDS],
-                names(node.inputs),
-                names(node.outputs),
-            )
-            for node in graph
-        ],
+        list(map(attrgetter(*_VALUE_FIELDS), graph.values.values())),
+        [(node_fields(node), names(node.inputs), names(node.outputs)) for node in graph],
         [names(values) for values in (graph.inputs, graph.captures, graph.outputs)],
     )
 
