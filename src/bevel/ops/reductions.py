@@ -82,7 +82,7 @@ _REDUCERS: dict[str, Callable[..., Any]] = {
 
 @meaning(*_REDUCERS)
 def _reduce(x: Array, given: Array | None = None, *, node: Node, keepdims: int = 1) -> Any:
-    if x.dtype.kind not in "biuf":
+    if x.dtype.kind not in ("f" if node.op == "ReduceMean" else "biuf"):
         raise Unhandled
     options: dict[str, Any] = {"axis": _axes(node, x.ndim, given), "keepdims": bool(keepdims)}
     if node.op in ("ReduceMax", "ReduceMin"):

@@ -10,6 +10,7 @@ from tests.support import random_floats
     [
         ("kernel_shape=[4, 5], strides=[2, 2]", "ReduceMean"),
         ("kernel_shape=[4, 5], pads=[1, 0, 0, 0]", "AveragePool"),
+        ("kernel_shape=[4, 5], dilations=[2, 1], strides=[4, 1], ceil_mode=1", "AveragePool"),
         ("kernel_shape=[4, 4]", "AveragePool"),
     ],
 )

@@ -18,9 +18,36 @@ def _reduce(patch: Patch, op: str, x: Value, axes: Sequence[int], keepdims: int 
     return patch.add(op, x, list(axes), keepdims=keepdims) if axes else x
 
 
-@lowering("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+@lowering("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd")
 def over_no_axes(patch: Patch, x: Value, *_: Value | None, node: Node) -> Value | None:
     return None if reductions.reduced_axes(node) else x
+
+
+@lowering("ReduceMean")
+def integer_mean(
+    patch: Patch, x: Value, *_: Value | None, node: Node, keepdims: int = 1
+) -> Value | None:
+    """Exact, and rounded towards zero, however large the sum."""
+    axes = reductions.reduced_axes(node)
+    if not axes or x.dtype.kind not in "iu":
+        return None if axes else x
+    wide = patch.cast(x, np.int64) if x.dtype.itemsize < 8 else x
+    count = patch.cast(patch.dims(maximum(product(x.shape[a] for a in axes), 1)), wide.dtype)
+
+    def divided(y: Value) -> tuple[Value, Value]:
+        quotient = patch.add("Div", y, count)
+        return quotient, patch.add("Sub", y, patch.add("Mul", quotient, count))
+
+    if wide is not x:
+        total = _reduce(patch, "ReduceSum", wide, axes, keepdims)
+        return patch.cast(patch.add("Div", total, count), x.dtype)
+    # Nothing is wider than 64 bits, so quotients and remainders are summed apart.
+    quotients, remainders = (_reduce(patch, "ReduceSum", y, axes, keepdims) for y in divided(x))
+    carry, rest = divided(remainders)
+    mean = patch.add("Add", quotients, carry)
+    sign = patch.add("Sign", mean)
+    overshoots = patch.add("Less", patch.add("Mul", sign, rest), 0)
+    return patch.add("Sub", mean, patch.add("Mul", sign, patch.cast(overshoots, x.dtype)))
 
 
 @lowering("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")

@@ -1,9 +1,11 @@
 import itertools
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from tests.backends.cpu.kernels.support import LAYOUTS, ints, run, sample
+import bevel
+from tests.backends.cpu.kernels.support import LAYOUTS, ints, model_of, run, sample
 from tests.support import assert_close
 from tests.support.guarded import SIZES, each_target
 
@@ -67,3 +69,15 @@ def test_other_types_and_nan(axis):
     x = sample((17, 70))
     x[3, 5] = np.nan
     assert_close(run(None, reduction("Max", [axis]), x=x), x.max(axis), 0)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+def test_an_integer_mean_is_exact_however_large_the_sum(backend, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.random.default_rng(0).integers(low, high, (30, 7), dtype, endpoint=True)
+    x[0], x[1] = low, high
+    model = model_of(reduction("Mean", [1]), [("x", x.dtype, ["M", "N"])])
+    y = bevel.Session(model.SerializeToString(), backends=[backend]).run({"x": x})["y"]
+    assert y.dtype == dtype
+    assert y.tolist() == [int(Fraction(sum(row), len(row))) for row in x.tolist()]

@@ -23,7 +23,7 @@ from bevel.jit.across import fold_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import BOOL, I64, Vec, at_least, at_most
+from bevel.jit.values import BOOL, Vec, at_least, at_most
 from bevel.ops.reductions import reduced_axes
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
@@ -128,13 +128,7 @@ def _place(k: Kernel, layout: Any, item: Vec) -> tuple[Pointer, Pointer, Sequenc
 
 
 def _finished(total: Vec, op: str, divisor: Vec) -> Vec:
-    if op != "ReduceMean":
-        return total
-    divisor = at_least(divisor, 1)
-    if total.is_float:
-        return total / divisor.to(total.dtype)
-    wide = total if total.dtype.itemsize == 8 else total.to(I64)
-    return (wide // divisor.to(wide.dtype)).to(total.dtype)
+    return total / at_least(divisor, 1).to(total.dtype) if op == "ReduceMean" else total
 
 
 def _reduce_rows(k: Command, layout: Any, count: Vec, piece: Vec, divisor: Vec, *, op: str) -> None:
