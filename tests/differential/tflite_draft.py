@@ -54,10 +54,17 @@ class Step:
         inputs = [x and x.spec() for x in operands]
         self.data = to_bytes(one_operator(op, inputs, [Spec((1,), *k) for k in kinds], **options))
         arrays = self.run({x: x.array for x in self.tensors})
+        # LiteRT gives a SELECT_V2 of one element the stored shape, whatever it is fed.
+        need(op != "SELECT_V2" or arrays[0].size > 1)
         self.results = [Tensor(array, k, self) for array, k in zip(arrays, kinds, strict=True)]
 
     def run(self, arrays):
         feeds = {f"x{i}": arrays[x] for i, x in enumerate(x for x in self.tensors if x.is_fed)}
+        if (
+            self.op == "FULLY_CONNECTED"
+        ):  # LiteRT drops what does not fill a row, and Bevel refuses.
+            x, weights = (arrays[tensor] for tensor in self.tensors[:2])
+            need(x.size % weights.shape[1] == 0)
         try:
             return list(run_litert(self.data, feeds).values())
         except (RuntimeError, ValueError) as error:

@@ -123,6 +123,8 @@ def product(g, x):
 def binary(g, x):
     need(x.kind != BOOL)
     op = g.choice(["ADD", "ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU"])
+    # LiteRT's int16 PRELU overflows where the input is negative.
+    need(op != "PRELU" or x.kind.dtype != np.int16)
     if op in ("MAXIMUM", "MINIMUM"):
         return g.add(op, x, g.other(partner(g, x), x.kind), exact=True)
     pair = [x, g.other(partner(g, x), g.kind(x.kind.dtype))][:: g.choice([1, -1])]
@@ -249,6 +251,8 @@ def slicing(g, x):
         masks, strides = {"offset": True}, [1] * x.rank
         begin = [g.randrange(-n, n) for n in x.shape]
         end = [g.randint(1, n - at % n) for n, at in zip(x.shape, begin, strict=True)]
+        # It also takes a start and an offset that add up to 0 for an end of 0, and crashes.
+        need(all(at + length for at, length in zip(begin, end, strict=True)))
     elif special:
         masks[f"{special}_mask"], strides[axis] = 1 << axis, 1
         begin[axis] = min(begin[axis], x.shape[axis] - 1)
