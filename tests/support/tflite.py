@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import bevel
 from bevel.dims import symbol
 from bevel.formats import tflite
-from bevel.graph import Graph, Model, Quantization, TensorType
+from bevel.graph import Graph, Model, Quantization, TensorType, scopes
 
 
 class Spec(NamedTuple):
@@ -27,6 +27,9 @@ class Spec(NamedTuple):
         scales = () if self.scale is None else tuple(np.float32(self.scale).reshape(-1).tolist())
         quantization = Quantization(scales, (self.zero_point,) * len(scales), self.axis)
         return TensorType(np.dtype(self.dtype), shape, quantization if scales else None)
+
+
+HANDLE = Spec((), np.uint64)
 
 
 def floats(*shape):
@@ -149,23 +152,76 @@ def steps_apart(actual, expected):
     return np.abs(actual.astype(np.int64) - expected).max(initial=0)
 
 
-def lstm(extras="", **options):
-    """A sequence LSTM on [3, 3, 2]. `extras` may name peephole, coupled, projection and norm."""
+def with_variables(graph):
+    """The file of a graph whose constants that are all zero are variable tensors."""
+    states = [v for _, body in scopes(graph) for v in body.constants if _is_state(v)]
+    for number, value in enumerate(states):
+        value.graph.rename(value, f"state{number}")
+
+    def mark(model):
+        for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+            if tensor.name.startswith(b"state"):
+                tensor.isVariable, tensor.buffer = True, 0
+
+    return edited(to_bytes(graph), mark)
+
+
+def _is_state(value):
+    return value.dtype != np.int32 and value.data.ndim == 2 and not value.data.any()
+
+
+def state(*shape, dtype=np.float32, **quantization):
+    """What `with_variables` makes a variable tensor."""
+    return Spec(shape, dtype, data=np.zeros(shape, dtype), **quantization)
+
+
+def lstm_operands(extras="", seed=0):
+    """Those after an input of width 2. `extras` may name peephole, coupled, projection and norm."""
     cells = 4
     width = 5 if "projection" in extras else cells
-    shapes = [(cells, 2)] * 4 + [(cells, width)] * 4 + [(cells,)] * 7 + [(width, cells), (width,)]
+    recurrent = (cells,) if "diagonal" in extras else (cells, width)
+    shapes = [(cells, 2)] * 4 + [recurrent] * 4 + [(cells,)] * 7 + [(width, cells), (width,)]
     shapes += [(3, width), (3, cells)] + [(cells,)] * 4
     ports = {"peephole": (9, 10, 11), "projection": (16, 17), "norm": (20, 21, 22, 23)}
     absent = [port for name in ports if name not in extras for port in ports[name]]
     absent += [1, 5, 12] if "coupled" in extras else []
-    inputs = [None if i in absent else weights(*s, seed=i) for i, s in enumerate(shapes, 1)]
-    options["fused_activation_function"] = "TANH"
-    op = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-    graph = one_operator(op, [floats(3, 3, 2), *inputs], floats(3, 3, width), **options)
+    inputs = [None if i in absent else weights(*s, seed=seed + i) for i, s in enumerate(shapes, 1)]
+    inputs[17:19] = state(3, width), state(3, cells)
+    return inputs
 
-    def make_variables(model):
-        (main,) = model.subgraphs
-        for index in main.operators[0].inputs[18:20]:
-            main.tensors[index].isVariable, main.tensors[index].buffer = True, 0
 
-    return edited(to_bytes(graph), make_variables)
+def lstm(extras="", **options):
+    """A sequence LSTM on [3, 3, 2]."""
+    inputs, output = lstm_operands(extras), floats(3, 3, 5 if "projection" in extras else 4)
+    op, options["fused_activation_function"] = "UNIDIRECTIONAL_SEQUENCE_LSTM", "TANH"
+    return with_variables(one_operator(op, [floats(3, 3, 2), *inputs], output, **options))
+
+
+def stream_litert(data, runs):
+    """The outputs of each run of one interpreter."""
+    interpreter, results = litert(data, runs[0]), []
+    for feeds in [None, *runs[1:]]:
+        if feeds:
+            for details in interpreter.get_input_details():
+                interpreter.set_tensor(details["index"], feeds[details["name"]])
+            interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        results.append({d["name"]: interpreter.get_tensor(d["index"]) for d in outputs})
+    return results
+
+
+def resource(graph, name, op="VAR_HANDLE", **options):
+    """A handle, to be saved by `with_resources`."""
+    options = options or {"shared_name": name}
+    return add_operator(graph, op, [], [HANDLE], **options)[0]
+
+
+def with_resources(graph):
+    """The file of a graph in which the type of `HANDLE` stands for a resource."""
+    from ai_edge_litert.schema_py_generated import TensorType as types
+
+    def mark(model):
+        for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+            tensor.type = types.RESOURCE if tensor.type == types.UINT64 else tensor.type
+
+    return edited(to_bytes(graph), mark)

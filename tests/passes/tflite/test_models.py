@@ -82,6 +82,7 @@ def test_while_tests_before_each_trip_and_lets_state_grow(trips):
         {"cell_clip": 0.4, "time_major": True, "extras": "peephole"},
         {"proj_clip": 0.3, "extras": "coupled projection"},
         {"extras": "norm"},
+        {"extras": "diagonal", "diagonal_recurrent_tensors": True},
     ],
 )
 def test_sequence_lstm_matches_litert(options):
@@ -168,11 +169,11 @@ def test_an_int8_network_as_circle_is_as_close_to_the_reference_as_xnnpack():
 
 def test_every_unsupported_operator_is_listed_at_once():
     graph, x = Graph("main", {}), floats(4)
-    for op in ("tflite.custom.Mine", "RELU", "SVDF", "SVDF", "UNIQUE"):
+    for op in ("tflite.custom.Mine", "RELU", "SKIP_GRAM", "SKIP_GRAM", "LSH_PROJECTION"):
         (x,) = add_operator(graph, op, [x], [floats(4)])
     graph.add_output(x)
     with pytest.raises(
-        BevelError, match=r"(?s)custom operator Mine.*SVDF.*1 more.*UNIQUE"
+        BevelError, match=r"(?s)custom operator Mine.*SKIP_GRAM.*1 more.*LSH_PROJECTION"
     ) as error:
         bevel.Session(to_bytes(graph))
     assert "RELU" not in str(error.value)

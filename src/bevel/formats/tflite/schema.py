@@ -27,6 +27,9 @@ _ENUMS = {
     "Tensor.type": "TensorType",
     "VariantSubType.type": "TensorType",
     "MirrorPadOptions.mode": "MirrorPadMode",
+    "kernelType": "LSTMKernelType",
+    "combiner": "CombinerType",
+    "reduceFunction": "ReduceWindowFunction",
     **dict.fromkeys(_TYPE_FIELDS.split(), "TensorType"),
 }
 _CIRCLE_SPELLINGS = {"adjointLhs": "adjX", "adjointRhs": "adjY"}
@@ -120,7 +123,8 @@ class Schema:
         for slot, value in vars(item).items():
             if slot.removesuffix("Type") in _UNIONS and slot not in _UNIONS:
                 continue
-            if enum := _enum_of(kind, slot):
+            # StableHLO's `padding` is a vector.
+            if (enum := _enum_of(kind, slot)) and isinstance(value, int):
                 value = self.name(enum, value)
             elif slot in _UNIONS and value is None and (tag := getattr(item, f"{slot}Type")):
                 member = self.name(_UNIONS[slot], tag)

@@ -51,6 +51,17 @@ def stored(value: Value) -> Stored | None:
     return value.meta.get("tensor")
 
 
+def is_variable(value: Value) -> bool:
+    tensor = stored(value)
+    return tensor is not None and tensor.is_variable
+
+
+def variable_name(value: Value) -> str:
+    """A variable tensor's name among those of the whole model."""
+    index = value.graph.meta.get("subgraph index")
+    return f"subgraph {index}/{value.name}" if index else value.name
+
+
 def read_tensor(
     graph: Graph, table: Table, index: int, raw: Array | None, *, is_given: bool, tells_ranks: bool
 ) -> Value:

@@ -7,11 +7,11 @@ one between DequantizeLinear and QuantizeLinear, which later passes make integer
 import importlib
 import pkgutil
 
-from bevel.passes.tflite.model import NEXT_STATE, lower
+from bevel.passes.tflite.model import lower
 from bevel.passes.tflite.walk import resume
 
 # Importing a family registers its lowerings.
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
-__all__ = ["NEXT_STATE", "lower", "resume"]
+__all__ = ["lower", "resume"]

@@ -1,14 +1,13 @@
 """Element-wise operators."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from bevel.graph import DType, Node, Quantization, Value
+from bevel.graph import Node, Value
 from bevel.passes.tflite.builder import CLIPS, Builder, lowers
-from bevel.passes.tflite.tensors import narrow_range, plain_type, quantization_of
 
-_SATURATING = (np.uint8, np.int16, np.int32)
 _RENAMED = {
     **{op.upper(): op for op in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Elu")},
     **{op.upper(): op for op in ("Floor", "Ceil", "Round", "Sign", "Relu", "Equal", "Less")},
@@ -24,12 +23,19 @@ _RENAMED = {
     "LOGICAL_NOT": "Not",
     "BITWISE_XOR": "BitwiseXor",
     "SELECT_V2": "Where",
+    "STABLEHLO_ADD": "Add",
+    "STABLEHLO_MULTIPLY": "Mul",
+    "STABLEHLO_MAXIMUM": "Max",
+    "STABLEHLO_MINIMUM": "Min",
+    "STABLEHLO_AND": "BitwiseAnd",
 }
+_ON_BOOLEANS = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And", "BitwiseAnd": "And"}
 
 
 @lowers(*_RENAMED, on_reals=True)
 def renamed(b: Builder, *operands: Value, node: Node) -> Value:
-    return b.add(_RENAMED[node.op_type], *operands)
+    op = _RENAMED[node.op_type]
+    return b.add(_ON_BOOLEANS.get(op, op) if operands[0].dtype == bool else op, *operands)
 
 
 @lowers(*CLIPS, on_reals=True)
@@ -101,56 +107,50 @@ def floor_mod(b: Builder, x: Value, y: Value) -> Value:
     return b.add("Where", signs_differ, b.add("Add", rest, y), rest)
 
 
+@lowers("ATAN2")
+def angle(b: Builder, y: Value, x: Value) -> Value:
+    """As C's: a zero has a sign, which its reciprocal shows."""
+
+    def is_negative(v: Value) -> Value:
+        return b.add("Less", b.add("Add", v, b.add("Reciprocal", v)), b.like(x, 0))
+
+    height, width = b.add("Abs", y), b.add("Abs", x)
+    # Two zeros have the slope 0, and two infinities 1.
+    alike = b.add("Equal", height, width)
+    turn = b.add("Atan", b.add("Where", alike, b.add("Sign", height), b.add("Div", height, width)))
+    turn = b.add("Where", is_negative(x), b.add("Sub", b.like(x, np.pi), turn), turn)
+    return b.add("Where", is_negative(y), b.add("Neg", turn), turn)
+
+
+@lowers("RIGHT_SHIFT")
+def shift_right(b: Builder, x: Value, count: Value) -> Value:
+    """The sign is kept, and the count is clamped to the type's width."""
+    count = b.add("Clip", count, b.like(x, 0), b.like(x, 8 * x.dtype.itemsize - 1))
+    flip = b.cast(b.add("Neg", b.cast(b.add("Less", x, b.like(x, 0)), np.int32)), x.dtype)
+    return b.add("BitwiseXor", _shifted(b, b.add("BitwiseXor", x, flip), count, "RIGHT"), flip)
+
+
+@lowers("STABLEHLO_SHIFT_LEFT")
+def shift_left(b: Builder, x: Value, count: Value) -> Value:
+    return _shifted(b, x, count, "LEFT")
+
+
+def _shifted(b: Builder, x: Value, count: Value, direction: str) -> Value:
+    pair = (b.cast(v, f"u{x.dtype.itemsize}") for v in (x, count))
+    return b.cast(b.add("BitShift", *pair, direction=direction), x.dtype)
+
+
+@lowers("BUCKETIZE")
+def bucketize(b: Builder, x: Value, *, boundaries: Sequence[float] = ()) -> Value:
+    """The number of boundaries that do not lie above each element."""
+    x = b.add("Unsqueeze", x if x.dtype == np.float64 else b.cast(x, np.float32), [-1])
+    is_past = b.add("Not", b.add("Less", x, np.array(boundaries, x.dtype)))
+    return b.add("ReduceSum", b.cast(is_past, np.int32), [-1], keepdims=0)
+
+
 @lowers("SELECT", on_reals=True)
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     """Unlike SELECT_V2's, a vector condition chooses along the first axis."""
     if condition.rank == 1 and x.rank > 1:
         condition = b.add("Unsqueeze", condition, list(range(1, x.rank)))
     return b.add("Where", condition, x, y)
-
-
-@lowers("CAST")
-def cast(b: Builder, x: Value, *, node: Node) -> Value:
-    """Floats saturate in the types for which LiteRT defines it. Integers wrap."""
-    dtype = node.output.dtype
-    if x.dtype.kind == "f" and (dtype in _SATURATING or narrow_range(dtype)):
-        return saturated(b, b.cast(x, np.float32), dtype)
-    return b.cast(x, plain_type(node.output.type).dtype)
-
-
-def saturated(b: Builder, x: Value, dtype: DType) -> Value:
-    """Floats as integers, rounded towards zero."""
-    narrow = narrow_range(dtype)
-    low, high = narrow or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    top = x.dtype.type(high)
-    top = np.nextafter(top, x.dtype.type(0)) if int(top) > high else top
-    y = b.cast(b.add("Clip", x, b.like(x, low), top), np.int8 if narrow else dtype)
-    if int(top) == high:
-        return y
-    return b.add("Where", b.add("LessOrEqual", x, top), y, b.constant(high, dtype))
-
-
-@lowers("QUANTIZE", "DEQUANTIZE")
-def convert(b: Builder, x: Value, *, node: Node) -> Value:
-    output = node.output
-    if np.int32 in (x.dtype, output.dtype):
-        return _converted_exactly(b, x, b.sources[x].type.quantization, output)
-    y = b.cast(b.real(x), np.float32)
-    return b.result(y) if quantization_of(output) else b.cast(y, output.dtype)
-
-
-def _converted_exactly(b: Builder, x: Value, ours: Quantization | None, output: Value) -> Value:
-    """Through float64, which holds every int32."""
-    y, theirs = b.cast(x, np.float64), output.type.quantization
-    if ours and any(ours.scales):
-        y = b.add("Mul", b.add("Sub", y, b.like(y, ours.zero_points[0])), b.like(y, ours.scales[0]))
-    if theirs is None or not any(theirs.scales):
-        return b.cast(y, output.dtype)
-    steps = b.add("Round", b.add("Div", y, b.like(y, theirs.scales[0])))
-    return saturated(b, b.add("Add", steps, b.like(y, theirs.zero_points[0])), output.dtype)
-
-
-@lowers("DENSIFY")
-def densify(b: Builder, x: Value) -> Value:
-    """Sparse tensors are dense from the moment that they are read."""
-    return x

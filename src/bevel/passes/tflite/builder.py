@@ -15,7 +15,7 @@ import numpy as np
 
 from bevel.dims import Facts
 from bevel.errors import BevelError, printable
-from bevel.graph import Graph, Node, Quantization, TensorType, Value, present
+from bevel.graph import Array, Graph, Node, Quantization, TensorType, Value, present
 from bevel.ops import define
 from bevel.ops.long_tail import onnx_types
 from bevel.ops.protos import dtype_to_code
@@ -58,6 +58,8 @@ class Builder:
     """Adds ONNX's operators to a graph. `node` is the operator being lowered.
 
     `forced` names the symbols of the input axes that the file fixes and a caller has freed.
+    `variables` has the present contents of each variable, and `tables` each hash table's keys and
+    values, by name. `parts` has the real and imaginary parts of the complex values.
     """
 
     node: Node
@@ -71,6 +73,10 @@ class Builder:
         self.sources: dict[Value, Value] = {}
         self.quantizations: dict[Value, Quantization] = {}
         self.forced: frozenset[str] = frozenset()
+        self.variables: dict[str, Value] = {}
+        self.tables: dict[str, tuple[Array, Array]] = {}
+        self.parts: dict[Value, tuple[Value, Value]] = {}
+        self.captured: dict[Value, Value] = {}
         self._serials = serials
         self._reserved = reserved
 
@@ -78,8 +84,17 @@ class Builder:
         """A builder for a branch or a loop's body."""
         graph = new_graph(source.name if source else "body")
         child = Builder(graph, self._serials, source.values if source else ())
-        child.node = self.node
+        child.node, child.tables = self.node, self.tables
         return child
+
+    def capture(self, outer: Value) -> Value:
+        """In a body: what stands for a value of the graph around it."""
+        if outer not in self.captured:
+            dims = (d if isinstance(d, int) else self.facts.fresh() for d in outer.type.shape or ())
+            type = outer.type if outer.type.shape is None else outer.type.with_shape(dims)
+            self.captured[outer] = self.new_value(type)
+            self.graph.captures.append(self.captured[outer])
+        return self.captured[outer]
 
     def finished(self) -> Graph:
         self.graph.facts = Facts()
@@ -160,6 +175,15 @@ class Builder:
         """A size as a vector of one element, which need not be known yet."""
         return self.add("Gather", self.add("Shape", x), [axis])
 
+    def scalar(self, x: Value) -> Value:
+        return self.add("Reshape", x, []) if x.data is None else self.constant(x.data.reshape(()))
+
+    def handle(self, name: str) -> Value:
+        """Stands for a variable or a hash table. Which one is known before any run."""
+        value = self.constant(0, np.int32)
+        value.meta["resource"] = name
+        return value
+
     def like(self, x: Value, number: float) -> Value:
         return self.constant(number, x.dtype)
 
@@ -236,5 +260,5 @@ class Builder:
 
     def _operand(self, x: Any) -> Value | None:
         if x is None or isinstance(x, Value):
-            return x
+            return x if x is None or x.graph is self.graph else self.capture(x)
         return self.constant(x, np.int64 if isinstance(x, int | list | tuple) else None)

@@ -1,40 +1,61 @@
 """Lowering a whole model, or refusing it."""
 
+from collections.abc import Mapping
 from itertools import count
 
 from bevel.dims import symbols_of
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats.tflite.tensors import stored
-from bevel.graph import Graph, Model, Node, present
+from bevel.graph import Array, Graph, Model, Node, Shape, TensorType, present
 from bevel.passes.tflite.builder import LOWERINGS, Builder, new_graph
-from bevel.passes.tflite.tensors import is_variable, plain_type, quantization_of
+from bevel.passes.tflite.tensors import plain_type, quantization_of
+from bevel.passes.tflite.variables import first_contents
 from bevel.passes.tflite.walk import walk
 
-NEXT_STATE = ":next"
 
-
-def lower(model: Model, *, stateful: bool = False) -> Graph:
+def lower(model: Model, assigned: Mapping[str, Array] | None = None) -> Graph:
     """The model's main graph in ONNX's operators.
 
-    Variable tensors, such as an LSTM's state, start from zero. With `stateful` each is an input
-    too, and its final value is an output whose name ends in `NEXT_STATE`.
+    Each variable is an input whose default is its first contents, or those in `assigned`. The
+    graph's `meta["variables"]` maps their names to those of the values that they end up with.
     """
     source = model.graph
     _refuse_unsupported(source)
-    builder = Builder(new_graph(source.name), count(), source.values)
-    builder.forced = _forced_symbols(source)
-    graph = builder.graph
-    states = [v for v in source.constants if stateful and v.uses and is_variable(v)]
-    for value in (*source.inputs, *states):
-        graph.mark_input(builder.bind(value, graph.new_value(value.name, plain_type(value.type))))
-        builder.lowered[value].meta["is quantized"] = quantization_of(value) is not None
-    graph.input_ids[: len(source.inputs)] = source.input_ids
-    graph.set_outputs(walk(builder, source), source.output_ids)
-    for value in states:
-        final = builder.add("Identity", builder.lowered[value])
-        graph.rename(final, value.name + NEXT_STATE)
-        graph.add_output(final)
-    return builder.finished()
+    contents, tables = first_contents(source)
+    contents |= assigned or {}
+    shapes: dict[str, tuple[int | None, ...] | None] = {n: x.shape for n, x in contents.items()}
+    # A variable keeps its shape in most models. Where it does not, that is not to be relied on.
+    while True:
+        b = Builder(new_graph(source.name), count(), {*source.values, *contents})
+        b.forced, b.tables = _forced_symbols(source), dict(tables)
+        graph = b.graph
+        for value in source.inputs:
+            graph.mark_input(b.bind(value, graph.new_value(value.name, plain_type(value.type))))
+            b.lowered[value].meta["is quantized"] = quantization_of(value) is not None
+        graph.input_ids = list(source.input_ids)
+        for name, shape in shapes.items():
+            dims = (
+                None if shape is None else tuple(b.facts.fresh() if n is None else n for n in shape)
+            )
+            b.variables[name] = graph.new_value(name, TensorType(contents[name].dtype, dims))
+            graph.mark_input(b.variables[name])
+        graph.set_outputs(walk(b, source), source.output_ids)
+        common = {name: _common(shapes[name], b.variables[name].type.shape) for name in shapes}
+        if common == shapes:
+            break
+        shapes = common
+    for name, array in contents.items():
+        graph.values[name].data = array
+    graph.meta["variables"] = {name: value.name for name, value in b.variables.items()}
+    return b.finished()
+
+
+def _common(
+    first: tuple[int | None, ...] | None, last: Shape | None
+) -> tuple[int | None, ...] | None:
+    if first is None or last is None or len(first) != len(last):
+        return None
+    return tuple(n if n == other else None for n, other in zip(first, last, strict=True))
 
 
 def _forced_symbols(source: Graph) -> frozenset[str]:
@@ -70,7 +91,7 @@ def _unsupported(node: Node) -> str | None:
     for value in present((*node.inputs, *node.outputs)):
         tensor = stored(value)
         fields = tensor.table.fields if tensor else {"type": "untyped"}
-        if value.type.dtype is None:
+        if value.type.dtype is None and fields["type"] != "RESOURCE":
             is_elsewhere = fields.get("compression_type") or fields.get("external_buffer")
             return (
                 f"{name} on {'compressed or external' if is_elsewhere else fields['type']} tensors"

@@ -40,7 +40,7 @@ def checked_reshape(b: Builder, x: Value, target: list[int]) -> Value:
     So where a caller has freed an axis that the file fixes, the axes that the fixed sizes stood for
     must keep their size. For each, a Reshape that copies the other axes fails unless it does.
     """
-    usual = usual_shape(b.sources[x]) if b.forced else (0,)
+    usual = usual_shape(b.sources[x]) if b.forced and x in b.sources else (0,)
     if 0 in (*target, *usual) or len(usual) != x.rank:
         return b.add("Reshape", x, target, allowzero=int(0 in target))
     held: list[int] = []
@@ -120,7 +120,7 @@ def _pieces(b: Builder, x: Value, sizes: Value | list[int], axis: int) -> list[V
     return b.add_many("Split", len(b.node.outputs), x, sizes, axis=axis)
 
 
-def _zero(b: Builder, x: Value) -> Value:
+def zero_of(b: Builder, x: Value) -> Value:
     quantization = b.quantizations.get(x)
     return b.like(x, quantization.zero_points[0] if quantization else 0)
 
@@ -131,7 +131,7 @@ def _pads(b: Builder, paddings: Value) -> Value:
 
 @lowers("PAD", "PADV2")
 def pad(b: Builder, x: Value, paddings: Value, fill: Value | None = None) -> Value:
-    fill = _zero(b, x) if fill is None else b.add("Reshape", fill, [])
+    fill = zero_of(b, x) if fill is None else b.add("Reshape", fill, [])
     return b.add("Pad", x, _pads(b, paddings), fill)
 
 
@@ -159,6 +159,17 @@ def reverse(b: Builder, x: Value, axes: Value) -> Value:
     return backwards(b, x, b.integers(axes))
 
 
+@lowers("REVERSE_SEQUENCE")
+def reverse_prefixes(
+    b: Builder, x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0
+) -> Value:
+    order = [batch_dim, seq_dim, *(a for a in range(x.rank) if a not in (batch_dim, seq_dim))]
+    y = b.add(
+        "ReverseSequence", b.transposed(x, order), b.vector(lengths), batch_axis=0, time_axis=1
+    )
+    return b.transposed(y, np.argsort(order).tolist())
+
+
 def backwards(b: Builder, x: Value, axes: list[int]) -> Value:
     count = len(axes)
     return b.add("Slice", x, [INT64_MAX] * count, [INT64_MIN] * count, axes, [-1] * count)
@@ -184,28 +195,6 @@ def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
     return b.add("Where", b.add("Equal", x, b.like(first, 1)), y, x)
 
 
-@lowers("FILL")
-def fill(b: Builder, shape: Value, element: Value) -> Value:
-    return broadcast_to(b, element, shape)
-
-
-@lowers("ZEROS_LIKE")
-def zeros_like(b: Builder, x: Value) -> Value:
-    return b.add("Expand", _zero(b, x), b.add("Shape", x))
-
-
-@lowers("RANGE")
-def arithmetic_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:
-    """LiteRT counts floats in their own type, where ONNX divides in float64."""
-    start, limit, step = (b.add("Reshape", x, []) for x in (start, limit, step))
-    if start.dtype.kind != "f":
-        return b.add("Range", start, limit, step)
-    count = b.add("Ceil", b.add("Div", b.add("Sub", limit, start), step))
-    one_unless_stuck = b.cast(b.cast(step, np.bool_), np.int64)
-    positions = b.cast(b.add("Range", 0, b.cast(count, np.int64), one_unless_stuck), start.dtype)
-    return b.add("Add", b.add("Mul", positions, step), start)
-
-
 def _spatial_sizes(b: Builder, x: Value, count: int) -> list[Value]:
     return [b.add("Shape", x, start=axis, end=axis + 1) for axis in range(1, count + 1)]
 
@@ -216,7 +205,7 @@ def space_to_batch(b: Builder, x: Value, block_shape: Value, paddings: Value) ->
     count, rank = len(blocks), x.rank
     none = [0] * (rank - count - 1)
     before, after = b.add_many("Split", 2, _pads(b, paddings), [count, count])
-    x = b.add("Pad", x, b.add("Concat", [0], before, none, [0], after, none, axis=0), _zero(b, x))
+    x = b.add("Pad", x, b.add("Concat", [0], before, none, [0], after, none, axis=0), zero_of(b, x))
     sizes = [
         b.add("Div", size, n) for size, n in zip(_spatial_sizes(b, x, count), blocks, strict=True)
     ]

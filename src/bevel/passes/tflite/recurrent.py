@@ -1,148 +1,154 @@
-"""The sequence LSTM, as a Scan.
+"""What recurrent layers share, and the simple ones: RNNs and SVDF.
 
-ONNX's LSTM cannot stand in: it has no projection or layer normalization, and it clips the gates
-where this one clips the cell.
+A layer's input is multiplied by its weights for all steps at once, and a Scan does the rest.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bevel.errors import BevelError
-from bevel.graph import Graph, Node, Quantization, TensorType, Value, present
+from bevel.graph import Node, Value, present
 from bevel.passes.tflite.builder import Builder, lowers
 from bevel.passes.tflite.control import closed, of_rank
-from bevel.passes.tflite.layers import standardized
+from bevel.passes.tflite.layers import real_bias
 
-_HIDDEN, _CELL = 18, 19
-
-
-class _Ports(NamedTuple):
-    """Where a gate's operands are among the operator's inputs."""
-
-    input_weights: int
-    recurrent_weights: int
-    peephole: int | None
-    bias: int
-    norm: int
+_FLOAT = np.dtype(np.float32)
 
 
-_INPUT, _FORGET = _Ports(1, 5, 9, 12, 20), _Ports(2, 6, 10, 13, 21)
-_CANDIDATE, _OUTPUT = _Ports(3, 7, None, 14, 22), _Ports(4, 8, 11, 15, 23)
-_PROJECTION, _PROJECTION_BIAS = 16, 17
-
-
-@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def sequence_lstm(b: Builder, x: Value, *rest: Value | None, node: Node) -> Value:
-    given = {port: value for port, value in enumerate((x, *rest)) if value is not None}
-    if node.attributes.get("diagonal_recurrent_tensors"):
-        raise BevelError("its diagonal recurrent weights are not supported")
-    time_major = node.attributes.get("time_major", False)
-    steps = x if time_major else b.transposed(x, (1, 0, 2))
-    gates = [g for g in (_INPUT, _FORGET, _CANDIDATE, _OUTPUT) if g.input_weights in given]
-    weights = _joined(b, [given[gate.input_weights] for gate in gates])
-    projected = b.add("MatMul", b.real(steps), weights)
-    batch = b.add("Shape", steps, start=1, end=2)
-    cells, outputs = given[_OUTPUT.recurrent_weights].shape
-    widths = {_HIDDEN: b.facts.concrete(outputs), _CELL: b.facts.concrete(cells)}
-    states = [_first_state(b, given[port], batch, width) for port, width in widths.items()]
-    step = _Step(b, given, gates)
-    *finals, y = b.add_many(
-        "Scan", 3, *states, projected, body=step.graph(), captures=step.captures, num_scan_inputs=1
+def by_columns(b: Builder, matrices: Sequence[Value], x: Value) -> Value:
+    """Weights that have a row for each unit, as one matrix that multiplies `x` from the right."""
+    return b.add(
+        "Concat", *(b.real(b.transposed(b.signed(m, x), (1, 0))) for m in matrices), axis=1
     )
-    y.type = of_rank(b, np.dtype(np.float32), 3)
-    for port, final in zip((_HIDDEN, _CELL), finals, strict=True):
-        variable = present([node.inputs[port]])[0]
-        b.bind(variable, b.quantized(final, variable))
-    y = b.quantized(y, node.output)
-    return y if time_major else b.transposed(y, (1, 0, 2))
 
 
-def _joined(b: Builder, matrices: list[Value]) -> Value:
-    return b.add("Concat", *(b.real(b.transposed(m, (1, 0))) for m in matrices), axis=1)
+def time_first(b: Builder, x: Value) -> Value:
+    """Brings the steps of the operator's input to the first axis, or takes its output's back."""
+    return x if b.node.attributes.get("time_major", False) else b.transposed(x, (1, 0, 2))
 
 
-def _first_state(b: Builder, state: Value, batch: Value, width: int) -> Value:
-    rows = b.add("Reshape", b.real(state), [-1, width])
-    return b.add("Expand", rows, b.add("Concat", batch, [1], axis=0))
+def first_state(b: Builder, state: Value, rows: Value, width: int) -> Value:
+    """`rows` has the batch in its last axis but one. A single row of state serves any batch."""
+    state = b.add("Reshape", b.real(state), [-1, width])
+    return b.add("Expand", state, b.add("Concat", b.length(rows, -2), [1], axis=0))
 
 
-class _Step:
-    """The Scan's body, which captures the weights."""
+def update(b: Builder, port: int, state: Value) -> None:
+    """Gives new contents to the variable tensor at one of the operator's inputs."""
+    (variable,) = present([b.node.inputs[port]])
+    b.bind(variable, b.quantized(state, variable))
 
-    def __init__(self, outer: Builder, given: dict[int, Value], gates: list[_Ports]) -> None:
-        self.outer, self.given, self.gates = outer, given, gates
-        self.b = outer.body()
-        self.captures: list[Value] = []
-        self.options = outer.node.attributes
 
-    def capture(self, value: Value) -> Value:
-        self.captures.append(value)
-        self.b.graph.captures.append(self.b.new_value(value.type))
-        return self.b.graph.captures[-1]
+def scan(
+    b: Builder,
+    step: Callable[..., list[Value]],
+    states: dict[int, Value],
+    inputs: Value,
+    *,
+    backwards: bool = False,
+) -> Value:
+    """The first state after each step. `states` has the first ones, by their operator's ports.
 
-    def operand(self, port: int | None) -> Value | None:
-        value = None if port is None else self.given.get(port)
-        if value is None:
-            return None
-        scaled: Quantization | None = self.outer.sources[value].type.quantization
-        if scaled and value.dtype.kind != "f":
-            return self.capture(self.outer.dequantized(value, scaled))
-        return self.capture(value)
+    `step` takes a builder, the step's input and the states, and gives the new states. An input of
+    rank 2 is a single step.
+    """
+    if inputs.rank == 2:
+        finals = step(b, inputs, *states.values())
+        y = b.add("Identity", finals[0])
+    else:
+        body = b.body()
+        for _ in range(len(states) + 1):
+            body.graph.mark_input(body.new_value(of_rank(body, _FLOAT, 2)))
+        after = step(body, body.graph.inputs[-1], *body.graph.inputs[:-1])
+        graph = closed(body, [*after, after[0]])
+        *finals, y = b.add_many(
+            "Scan",
+            len(states) + 1,
+            *states.values(),
+            inputs,
+            body=graph,
+            captures=list(body.captured),
+            num_scan_inputs=1,
+            scan_input_directions=(int(backwards),),
+            scan_output_directions=(int(backwards),),
+        )
+        for final, first in zip(finals, states.values(), strict=True):
+            final.type = first.type
+        y.type = finals[0].type.with_shape((inputs.shape[0], *finals[0].shape))
+    for port, final in zip(states, finals, strict=True):
+        update(b, port, final)
+    return y
 
-    def graph(self) -> Graph:
-        b = self.b
-        activation = self.options.get("fused_activation_function", "NONE")
-        hidden, cell, from_input = (self.matrix_input() for _ in range(3))
-        recurrent = _joined(self.outer, [self.given[g.recurrent_weights] for g in self.gates])
-        sums = b.add("Add", from_input, b.add("MatMul", hidden, self.capture(recurrent)))
-        pieces = b.add_many("Split", len(self.gates), sums, axis=1, num_outputs=len(self.gates))
-        total = dict(zip(self.gates, pieces, strict=True))
-        forget = b.add("Sigmoid", self.gate(_FORGET, total, cell))
-        if _INPUT in total:
-            admit = b.add("Sigmoid", self.gate(_INPUT, total, cell))
-        else:
-            admit = b.add("Sub", np.float32(1), forget)
-        candidate = b.activated(self.gate(_CANDIDATE, total, cell), activation)
-        cell = b.add("Add", b.add("Mul", forget, cell), b.add("Mul", admit, candidate))
-        cell = self.clipped(cell, "cell_clip")
-        emit = b.add("Sigmoid", self.gate(_OUTPUT, total, cell))
-        hidden = self.projected(b.add("Mul", emit, b.activated(cell, activation)))
-        hidden, cell = self.as_stored(hidden, _HIDDEN), self.as_stored(cell, _CELL)
-        return closed(b, [hidden, cell, hidden])
 
-    def matrix_input(self) -> Value:
-        shape = (self.b.graph.facts.fresh(), self.b.graph.facts.fresh())
-        value = self.b.new_value(TensorType(np.dtype(np.float32), shape))
-        self.b.graph.mark_input(value)
-        return value
+def both_directions(b: Builder, forward: Value, backward: Value) -> list[Value]:
+    pair = [time_first(b, y) for y in (forward, backward)]
+    return [b.add("Concat", *pair, axis=2)] if b.node.attributes.get("merge_outputs") else pair
 
-    def gate(self, ports: _Ports, total: dict[_Ports, Value], cell: Value) -> Value:
-        b, y = self.b, total[ports]
-        if peephole := self.operand(ports.peephole):
-            y = b.add("Add", y, b.add("Mul", peephole, cell))
-        if norm := self.operand(ports.norm):
-            y = b.add("Mul", standardized(b, y, [1], 1e-8), norm)
-        bias = self.operand(ports.bias)
-        return y if bias is None else b.add("Add", y, bias)
 
-    def projected(self, hidden: Value) -> Value:
-        if _PROJECTION not in self.given:
-            return hidden
-        weights = self.capture(_joined(self.outer, [self.given[_PROJECTION]]))
-        hidden = self.b.add("MatMul", hidden, weights)
-        if bias := self.operand(_PROJECTION_BIAS):
-            hidden = self.b.add("Add", hidden, bias)
-        return self.clipped(hidden, "proj_clip")
+def _simple(
+    b: Builder, inputs: Sequence[tuple[Value, Value]], port: int, *, backwards: bool = False
+) -> Value:
+    """Each input comes with its weights. The other three operands start at `port`."""
+    recurrent, bias, state = (b.lowered[v] for v in present(b.node.inputs[port : port + 3]))
+    total = b.flat(bias)
+    for x, weights in inputs:
+        total = b.add("Add", b.add("MatMul", x, by_columns(b, [weights], x)), total)
+    matrix = by_columns(b, [recurrent], total)
+    activation = b.node.attributes.get("fused_activation_function", "NONE")
 
-    def clipped(self, x: Value, option: str) -> Value:
-        limit = np.float32(self.options.get(option, 0))
-        return self.b.add("Clip", x, -limit, limit) if limit > 0 else x
+    def step(body: Builder, row: Value, hidden: Value) -> list[Value]:
+        return [
+            body.activated(body.add("Add", body.add("MatMul", hidden, matrix), row), activation)
+        ]
 
-    def as_stored(self, x: Value, port: int) -> Value:
-        """A quantized state is rounded after every step."""
-        quantization = self.outer.quantizations.get(self.given[port])
-        if quantization is None:
-            return x
-        stored = self.b.quantized(x, self.outer.sources[self.given[port]])
-        return self.b.dequantized(stored, quantization)
+    states = {port + 2: first_state(b, state, total, b.size(recurrent, 0))}
+    return scan(b, step, states, total, backwards=backwards)
+
+
+@lowers("RNN")
+def rnn(b: Builder, x: Value, weights: Value, *_: Value) -> Value:
+    return _simple(b, [(x, weights)], 2)
+
+
+@lowers("UNIDIRECTIONAL_SEQUENCE_RNN")
+def sequence_rnn(b: Builder, x: Value, weights: Value, *_: Value) -> Value:
+    return time_first(b, _simple(b, [(time_first(b, x), weights)], 2))
+
+
+@lowers("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(b: Builder, x: Value, *rest: Value | None) -> list[Value]:
+    """A second input without weights of its own takes the place of the first, going backwards."""
+    x, second = time_first(b, x), rest[8] and time_first(b, rest[8])
+    forward, backward = ([(x, weights)] for weights in present([rest[0], rest[4]]))
+    if second and rest[9] and rest[10]:
+        forward.append((second, rest[9]))
+        backward.append((second, rest[10]))
+    elif second:
+        backward = [(second, backward[0][1])]
+    return both_directions(b, _simple(b, forward, 2), _simple(b, backward, 6, backwards=True))
+
+
+@lowers("SVDF")
+def svdf(
+    b: Builder,
+    x: Value,
+    features: Value,
+    times: Value,
+    *rest: Value | None,
+    node: Node,
+    rank: int,
+) -> Value:
+    """Each filter weighs its own last few activations, and a unit is the sum of `rank` filters."""
+    bias, (state,) = rest[0], present(rest[1:])
+    filters, memory = b.size(times, 0), b.size(times, 1)
+    newest = b.add("MatMul", b.real(x), by_columns(b, [features], x))
+    past = b.add("Reshape", first_state(b, state, newest, filters * memory), [0, filters, memory])
+    past = b.add("Slice", past, [1], [memory], [2])
+    update(b, 4, b.add("Flatten", b.add("Concat", past, b.add("Unsqueeze", newest, [2]), axis=2)))
+    (variable,) = present([node.inputs[4]])
+    weights = b.add("Reshape", b.real(b.signed(times, x)), [-1, rank * memory])
+    past = b.add("Reshape", b.real(b.lowered[variable]), [0, -1, rank * memory])
+    y = b.add("ReduceSum", b.add("Mul", past, weights), [2], keepdims=0)
+    y = y if bias is None else b.add("Add", y, real_bias(b, bias, state, times))
+    # LiteRT's integer kernel applies no activation but the result's own range.
+    return b.quantized(y, node.output) if x in b.quantizations else b.result(y)

@@ -39,11 +39,6 @@ def narrow_range(dtype: DType) -> tuple[int, int] | None:
     return least, least + (1 << bits) - 1
 
 
-def is_variable(value: Value) -> bool:
-    tensor = stored(value)
-    return tensor is not None and tensor.is_variable
-
-
 def runnable_data(value: Value) -> Array:
     if value.data is None:
         raise BevelError(f"tensor {quoted(value.name)} is read, but has no data and no operator")

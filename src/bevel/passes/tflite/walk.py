@@ -8,14 +8,17 @@ An operator whose lowering asks for a rank, a size or elements that only a feed 
 import inspect
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 from bevel.dims import Facts
 from bevel.errors import BevelError
+from bevel.formats.tflite.tensors import is_variable, variable_name
 from bevel.graph import Graph, Node, TensorType, Value, present
 from bevel.ops.registry import UNINFERRED, NodeFunction
 from bevel.passes.rewrite import Patch
 from bevel.passes.tflite.builder import LOWERINGS, Builder
-from bevel.passes.tflite.tensors import is_variable, plain_type, runnable_data
+from bevel.passes.tflite.complex_numbers import by_parts, needs_parts
+from bevel.passes.tflite.tensors import plain_type, runnable_data
 
 
 def walk(b: Builder, source: Graph, *, keep_names: bool = True) -> list[Value]:
@@ -31,6 +34,9 @@ def walk(b: Builder, source: Graph, *, keep_names: bool = True) -> list[Value]:
         for value, result in zip(node.outputs, results, strict=True):
             if value is not None:
                 _define(b, value, result, keep_names)
+        for value in filter(is_variable, present(node.inputs)):
+            if variable_name(value) in b.variables:
+                b.variables[variable_name(value)] = b.lowered[value]
     return [_read(b, value, keep_names) for value in source.outputs]
 
 
@@ -110,13 +116,18 @@ def _lowered(b: Builder, operands: list[Value | None]) -> list[Value]:
         _check_operands(function, operands)
         if on_reals:
             operands = [x and b.real(x) for x in operands]
-        results = function(node, b, *operands)
+        if needs_parts(node):
+            results: Any = by_parts(b, function, operands)
+        else:
+            results = function(node, b, *operands)
         results = b.result(results) if on_reals else results
         results = results if isinstance(results, list) else [results]
         if len(results) != len(node.outputs):
             raise BevelError(f"it has {len(node.outputs)} outputs, not {len(results)}")
         for value, result in zip(node.outputs, results, strict=True):
             declared = value and plain_type(value.type).dtype
+            if "resource" in result.meta:
+                continue
             if declared is not None and result.type.dtype is not None and result.dtype != declared:
                 raise BevelError(f"it gives {result.dtype}, not {declared}")
         return list(results)
@@ -136,6 +147,8 @@ def _check_operands(function: NodeFunction, operands: list[Value | None]) -> Non
 
 
 def _read(b: Builder, source: Value, keep_name: bool) -> Value:
+    if is_variable(source) and variable_name(source) in b.variables:
+        return b.bind(source, b.variables[variable_name(source)])
     if source not in b.lowered:
         value = b.bind(source, b.constant(runnable_data(source)))
         if keep_name:
@@ -144,7 +157,10 @@ def _read(b: Builder, source: Value, keep_name: bool) -> Value:
 
 
 def _define(b: Builder, source: Value, result: Value, keep_name: bool) -> None:
-    if result in b.sources:
+    if "resource" in result.meta:
+        b.lowered[source] = result
+        return
+    if result in b.sources or result in b.variables.values():
         is_constant = result.data is not None
         result = b.constant(result.data) if is_constant else b.add("Identity", result)
     if keep_name:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bevel.errors import BevelError
-from bevel.graph import Array, Node, Quantization, Value
+from bevel.graph import Node, Quantization, Value
 from bevel.passes.tflite.builder import Builder, lowers
 from bevel.passes.tflite.dynamic_range import dynamic_product, is_dynamic_range
 from bevel.passes.tflite.layers import real_bias
@@ -24,7 +24,7 @@ def channels_last(b: Builder, y: Value, rank: int = 4) -> Value:
     return b.transposed(y, (0, *range(2, rank), 1))
 
 
-def _per_axis(node: Node, field: str, rank: int = 4) -> tuple[int, ...]:
+def per_axis(node: Node, field: str, rank: int = 4) -> tuple[int, ...]:
     sizes = tuple(node.attributes.get(field.format(axis), 1) for axis in "dhw"[5 - rank :])
     if min(sizes, default=0) < 1:
         raise BevelError(f"its {field.format('*')} must be at least 1, not {sizes}")
@@ -33,8 +33,8 @@ def _per_axis(node: Node, field: str, rank: int = 4) -> tuple[int, ...]:
 
 def _window(node: Node, x: Value, kernel: Sequence[int]) -> dict[str, Any]:
     """ONNX's attributes for an operator's window on `x`, with explicit pads where sizes allow."""
-    strides = _per_axis(node, "stride_{}", x.rank)
-    dilations = _per_axis(node, "dilation_{}_factor", x.rank)
+    strides = per_axis(node, "stride_{}", x.rank)
+    dilations = per_axis(node, "dilation_{}_factor", x.rank)
     window: dict[str, Any] = {"kernel_shape": tuple(kernel), "strides": strides}
     if max(dilations) > 1:
         window["dilations"] = dilations
@@ -93,80 +93,6 @@ def _dynamic_convolution(
         b, x, range(1, count + 2), filters, 0, lambda q: b.add("ConvInteger", q, filters, **window)
     )
     return y if bias is None else b.add("Add", y, b.add("Reshape", bias, [-1, *[1] * count]))
-
-
-@lowers("TRANSPOSE_CONV")
-def transposed_convolution(
-    b: Builder,
-    shape: Value,
-    weights: Value,
-    x: Value,
-    bias: Value | None = None,
-    *,
-    node: Node,
-    padding: str = "SAME",
-) -> Value:
-    strides = _per_axis(node, "stride_{}")
-    size = b.add("Slice", b.vector(shape), [1], [3])
-    cropped = _same_padding(b, size, weights, strides) if padding == "SAME" else [0, 0]
-    return _spread(b, x, weights, bias, strides, b.add("Div", cropped, 2), size)
-
-
-@lowers("tflite.custom.Convolution2DTransposeBias")
-def mediapipe_transposed_convolution(
-    b: Builder, x: Value, weights: Value, bias: Value, *, custom_options: Array
-) -> Value:
-    """The options are a C struct: the padding (1 is SAME), then the strides across and down."""
-    padding, across, down = np.frombuffer(custom_options.tobytes(), "<i4", 3).tolist()
-    if min(across, down) < 1:
-        raise BevelError("its strides must be at least 1")
-    strides, size = (down, across), b.add("Shape", x, start=1, end=3)
-    cropped = _same_padding(b, size, weights, strides) if padding == 1 else [0, 0]
-    full = b.add("Add", b.add("Mul", b.add("Sub", size, 1), strides), _kernel(b, weights))
-    size = b.add("Sub", full, cropped)
-    return _spread(b, x, weights, bias, strides, b.add("Div", cropped, 2), size)
-
-
-def _kernel(b: Builder, weights: Value) -> list[int]:
-    return [b.size(weights, axis) for axis in (1, 2)]
-
-
-def _same_padding(b: Builder, size: Value, weights: Value, strides: Sequence[int]) -> Value:
-    overhang = b.add("Mod", b.add("Sub", size, 1), strides)
-    reach = [width - 1 for width in _kernel(b, weights)]
-    return b.add("Max", b.add("Sub", reach, overhang), 0)
-
-
-def _spread(
-    b: Builder,
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    strides: tuple[int, ...],
-    start: Value,
-    size: Value,
-) -> Value:
-    """The part of the full transposed convolution that has this start and size."""
-    operands = (
-        b.real(channels_first(b, x)),
-        b.real(b.transposed(weights, (3, 0, 1, 2))),
-        real_bias(b, bias, x, weights),
-    )
-    if start.constant is None or size.constant is None or {*map(type, x.shape[1:3])} != {int}:
-        extra = tuple(stride - 1 for stride in strides)
-        y = b.add("ConvTranspose", *operands, strides=strides, output_padding=extra)
-        y = b.add("Slice", y, start, b.add("Add", start, size), [2, 3])
-        # A Slice is content with less than it was asked for.
-        y = b.add(
-            "Reshape", y, b.add("Concat", b.add("Shape", y, end=2), size, axis=0), allowzero=1
-        )
-    else:
-        full = (np.array(x.shape[1:3]) - 1) * strides + _kernel(b, weights)
-        after = (full - start.constant - size.constant).tolist()
-        pads = (*start.constant.tolist(), *(max(n, 0) for n in after))
-        extra = tuple(max(-n, 0) for n in after)
-        y = b.add("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
-    return channels_last(b, b.result(y))
 
 
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
