@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from bevel.backends import Backend
 from bevel.errors import BevelError, quoted
-from bevel.graph import Model
+from bevel.graph import Graph, Model
 from bevel.program.arrays import detached
 from bevel.program.feeds import Port, require_names
 from bevel.runtime.cache.freezing import Frozen
+from bevel.runtime.compiled_model import CompiledModel
 from bevel.runtime.executor import OUT_OF_MEMORY, Executor
 from bevel.runtime.opening import (
     Source,
@@ -114,6 +115,13 @@ class Session:
 
     def _with_backends(self, backends: Sequence[str | Backend]) -> Session:
         return _restore(*self._pickled(self._recipe | {"backends": backends}))
+
+    def _with_graph(self, graph: Graph) -> Session:
+        """A session of an edited copy of this one's graph, which shares its packed weights."""
+        context, twin = self._model.context, object.__new__(Session)
+        with context.compiling():
+            vars(twin).update(vars(self), _model=CompiledModel(Model(graph), context), _idle=[])
+        return twin
 
     def _pickled(self, recipe: dict[str, Any]) -> tuple[Any, ...]:
         if (contents := self._model.contents) is None:

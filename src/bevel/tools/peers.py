@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bevel.backends.onnxruntime.library import NAME, real_library
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load
 from bevel.formats.detect import HEAD_BYTES, detect
@@ -39,7 +40,7 @@ def open_peer(name: str, path: str | os.PathLike[str], threads: int, **options: 
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     module, package, opener = PEERS[name]
     try:
-        library = importlib.import_module(module)
+        library = real_library() if module == NAME else importlib.import_module(module)
     except ImportError:
         raise BevelError(f"{name} is not installed; get it with: pip install {package}") from None
     try:

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
+from bevel.backends.onnxruntime.library import real_library
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats.onnx.writer import write_model
 from bevel.graph import Graph, Model
@@ -33,7 +33,7 @@ _NOISE = re.compile(
 class Provider:
     def __init__(self, wanted: str, threads: int, precision: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        self._library = import_module("onnxruntime")
+        self._library = real_library()
         self._threads = threads
         # By default, CUDA rounds the factors of float32 products to TF32's 11 bits.
         self._settings = {_CUDA: {"use_tf32": "0"}} if precision == "float32" else {}

@@ -1,71 +1,27 @@
-"""OrtValue and IOBinding, for arrays in the host's memory."""
+"""IOBinding, for arrays and addresses in the host's memory."""
 
-from __future__ import annotations
-
+import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from bevel.compat.onnxruntime.description import element_name
-from bevel.compat.onnxruntime.options import refuse
+from bevel.compat.onnxruntime.devices import require_host
+from bevel.compat.onnxruntime.errors import InvalidArgument
+from bevel.compat.onnxruntime.values import OrtValue, dtype_of
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array
-
-
-def _require_host(device_type: str) -> None:
-    if device_type != "cpu":
-        refuse(f"the device {quoted(device_type)}", "values are bound in the host's memory")
-
-
-class OrtValue:
-    """Shares the memory of the array that it is made from."""
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
-
-    @classmethod
-    def ortvalue_from_numpy(
-        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        _require_host(device_type)
-        return cls(np.asarray(numpy_obj))
-
-    @classmethod
-    def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
-
-    def numpy(self) -> Array:
-        return self._array
-
-    def shape(self) -> list[int]:
-        return list(self._array.shape)
-
-    def data_type(self) -> str:
-        return f"tensor({element_name(self._array.dtype)})"
-
-    def device_name(self) -> str:
-        return "cpu"
-
-    def is_tensor(self) -> bool:
-        return isinstance(self._array, np.ndarray)
-
-    def update_inplace(self, np_arr: Array) -> None:
-        if (np_arr.shape, np_arr.dtype) != (self._array.shape, self._array.dtype):
-            raise BevelError(
-                f"an OrtValue of {self._array.dtype}{self.shape()} "
-                f"cannot take {np_arr.dtype}{list(np_arr.shape)}"
-            )
-        self._array[...] = np_arr
+from bevel.graph.types import element_bits
 
 
 class IOBinding:
+    """What is bound is read or written by each run, so an address must stay valid until then."""
+
     def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}
-        self._results: list[OrtValue] = []
+        self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._inputs[name] = arr_on_cpu
@@ -73,37 +29,52 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self._inputs[name] = ortvalue
 
-    def bind_input(self, name: str, *arguments: object, **keywords: object) -> None:
-        refuse("bind_input, which takes an address", "use bind_cpu_input")
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        require_host(device_type)
+        self._inputs[name] = _array_at(buffer_ptr, element_type, shape, name)
 
     def bind_output(
         self,
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: object = None,
-        shape: object = None,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        _require_host(device_type)
-        if buffer_ptr is not None:
-            refuse("bind_output with buffer_ptr", "use bind_ortvalue_output")
-        self._outputs[name] = None
+        require_host(device_type)
+        self._results.pop(name, None)
+        if buffer_ptr is None:
+            self._outputs[name] = None
+        else:
+            self._outputs[name] = OrtValue(_array_at(buffer_ptr, element_type, shape, name))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._results)
+        values = (bound or self._results.get(name) for name, bound in self._outputs.items())
+        return [value for value in values if value is not None]
+
+    get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [value.numpy().copy() for value in self._results]
+        return [value.numpy().copy() for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
+        self._results.clear()
 
     def synchronize_inputs(self) -> None:
         """The host's memory is always up to date."""
@@ -112,8 +83,33 @@ class IOBinding:
         """The host's memory is always up to date."""
 
     def _receive(self, arrays: Sequence[Array]) -> None:
-        self._results = []
-        for bound, array in zip(self._outputs.values(), arrays, strict=True):
-            if bound is not None:
+        for (name, bound), array in zip(self._outputs.items(), arrays, strict=True):
+            if bound is None:
+                self._results[name] = OrtValue(array)
+                continue
+            try:
                 bound.update_inplace(array)
-            self._results.append(bound or OrtValue(array))
+            except BevelError as error:
+                raise InvalidArgument(f"output {quoted(name)}: {error}") from None
+
+
+def _array_at(address: int, element_type: Any, shape: Sequence[int] | None, name: str) -> Array:
+    what = f"cannot bind {quoted(name)} by address"
+    if element_type is None or shape is None or min(shape, default=0) < 0:
+        raise InvalidArgument(f"{what}: it needs an element type and a shape")
+    dtype, sizes = dtype_of(element_type), tuple(map(int, shape))
+    if dtype.kind in "OSU" or element_bits(dtype) < 8:
+        raise InvalidArgument(f"{what}: its elements are {dtype}")
+    if 0 in sizes:
+        return np.empty(sizes, dtype)
+    if not address:
+        raise InvalidArgument(f"{what}: the address is null")
+    # ctypes keeps a class for each length of array, so the memory is viewed through its C API.
+    size = math.prod(sizes) * dtype.itemsize
+    return np.frombuffer(_view_of_memory(address, size, _WRITABLE), dtype).reshape(sizes)
+
+
+_WRITABLE = 0x200
+_view_of_memory = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
+)(("PyMemoryView_FromMemory", ctypes.pythonapi))

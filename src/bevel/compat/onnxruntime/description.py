@@ -1,22 +1,53 @@
 """A model's inputs, outputs and metadata, in ONNX Runtime's spelling."""
 
 import re
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
-from bevel.graph import DType
-from bevel.runtime.compiled_model import Header
+from bevel.graph import DType, copy_graph
+from bevel.program.feeds import Port, port_of
+from bevel.runtime.compiled_model import CompiledModel, Header
+from bevel.system.interrupts import whole_imports
 
 _ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _UNNAMED_DIM = re.compile(r".*\[\d+\]|.*#\d+.*", re.DOTALL)
+_UNNAMED = "#0"
 _NO_VERSION = 2**63 - 1
 
 
-@dataclass(frozen=True)
 class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
+    """`completed` is asked only if a type or shape is, since that takes a pass over the graph."""
+
+    def __init__(self, port: Port, completed: Callable[[str], Port] | None = None) -> None:
+        self.name = port.name
+        self._declared, self._completed = port, completed
+
+    @property
+    def type(self) -> str:
+        port = self._declared if self._declared.dtype else self._port
+        kind = f"tensor({element_name(port.dtype)})"
+        for container in reversed(port.container.split()):
+            kind = f"{container.replace('sequence', 'seq')}({kind})"
+        return kind
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        dims = () if "sequence" in self._port.container else self._port.shape or ()
+        return [None if _is_unnamed(dim) else dim for dim in dims]
+
+    @property
+    def _port(self) -> Port:
+        return self._declared if self._completed is None else self._completed(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeArg) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NodeArg, (self._port,)
 
 
 @dataclass(frozen=True)
@@ -30,12 +61,42 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 
-def describe_port(port: Any) -> NodeArg:
-    kind = f"tensor({element_name(port.dtype)})"
-    for container in reversed(port.container.split()):
-        kind = f"{container.replace('sequence', 'seq')}({kind})"
-    dims = () if "sequence" in port.container else port.shape or ()
-    return NodeArg(port.name, kind, [None if _UNNAMED_DIM.fullmatch(str(d)) else d for d in dims])
+@whole_imports()
+def completed_outputs(model: CompiledModel) -> dict[str, Port]:
+    """The declared outputs, with what inference adds: types, sizes, and the inputs' dim names."""
+    outputs = {port.name: port for port in model.outputs}
+    names = {dim for port in model.inputs for dim in port.shape or () if not _is_unnamed(dim)}
+    if all(_is_settled(port, names) for port in model.outputs):
+        return outputs
+    from bevel.compiler.specialize.carving import forget_inference
+    from bevel.passes.infer import infer
+
+    graph = copy_graph(model.frozen.graph)
+    forget_inference(graph)
+    infer(graph, strict=False)
+    return {v.name: _merged(outputs[v.name], port_of(v), names) for v in graph.outputs}
+
+
+def _is_settled(port: Port, names: Container[int | str]) -> bool:
+    if port.dtype is None or port.shape is None:
+        return False
+    return all(isinstance(dim, int) or dim in names for dim in port.shape)
+
+
+def _merged(declared: Port, inferred: Port, names: Container[int | str]) -> Port:
+    shape = declared.shape
+    if inferred.shape is not None and (shape is None or len(shape) == len(inferred.shape)):
+        said = (_UNNAMED,) * len(inferred.shape) if shape is None else shape
+        shape = tuple(
+            found if isinstance(found, int) or (found in names and _is_unnamed(dim)) else dim
+            for dim, found in zip(said, inferred.shape, strict=True)
+        )
+    typed = inferred if declared.dtype is None and not declared.container else declared
+    return typed._replace(shape=shape)
+
+
+def _is_unnamed(dim: int | str) -> bool:
+    return _UNNAMED_DIM.fullmatch(str(dim)) is not None
 
 
 def element_name(dtype: DType | None) -> str:
@@ -43,16 +104,17 @@ def element_name(dtype: DType | None) -> str:
     return _ELEMENT_NAMES.get(name, name.replace("_", ""))
 
 
+@whole_imports()
 def describe_model(header: Header) -> ModelMetadata:
-    import onnx
+    from bevel.ops.onnx_core.messages import GraphProto, ModelProto
 
-    proto = onnx.ModelProto.FromString(header.model_fields)
+    proto = ModelProto.FromString(header.model_fields)
     return ModelMetadata(
         producer_name=proto.producer_name,
         graph_name=header.graph_name,
         domain=proto.domain,
         description=proto.doc_string,
-        graph_description=onnx.GraphProto.FromString(header.graph_fields).doc_string,
+        graph_description=GraphProto.FromString(header.graph_fields).doc_string,
         version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
         custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
     )

@@ -1,6 +1,5 @@
 """Options and providers. What cannot change a result is accepted; the rest works or is refused."""
 
-import importlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,9 @@ from enum import IntEnum
 from itertools import chain, repeat
 from typing import Any, NoReturn
 
-from bevel.errors import BevelError, quoted
+from bevel.backends.onnxruntime.library import real_library
+from bevel.compat.onnxruntime.errors import MissingEntry, refuse, refused
+from bevel.errors import quoted
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -40,8 +41,13 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-def refuse(feature: str, advice: str = "") -> NoReturn:
-    raise BevelError(f"Bevel cannot honour {feature}" + (f"; {advice}" if advice else ""))
+@dataclass
+class ProcessSettings:
+    seed: int | None = None
+    threads: int = 0
+
+
+process_settings = ProcessSettings()
 
 
 @dataclass(slots=True)
@@ -74,7 +80,7 @@ class SessionOptions:
 
     def get_session_config_entry(self, key: str) -> str:
         if key not in self._entries:
-            raise BevelError(f"there is no session config entry {quoted(key)}")
+            raise MissingEntry(f"there is no session config entry {quoted(key)}")
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
@@ -95,6 +101,21 @@ class SessionOptions:
     def register_custom_ops_library(self, path: str) -> NoReturn:
         refuse(f"register_custom_ops_library({quoted(path)})")
 
+    def has_providers(self) -> bool:
+        return False
+
+    def set_provider_selection_policy(self, policy: int) -> None:
+        """A preference, which falls to the CPU as the only device."""
+
+    def clear_ep_context_data_read_func(self) -> None:
+        """None can have been set."""
+
+    add_provider = add_provider_for_devices = set_provider_selection_policy_delegate = refused(
+        "providers in SessionOptions", "give InferenceSession its `providers`"
+    )
+    set_ep_context_data_read_func = refused("set_ep_context_data_read_func")
+    set_load_cancellation_flag = refused("set_load_cancellation_flag")
+
 
 @dataclass(slots=True)
 class RunOptions:
@@ -112,7 +133,7 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         if key not in self._entries:
-            raise BevelError(f"there is no run config entry {quoted(key)}")
+            raise MissingEntry(f"there is no run config entry {quoted(key)}")
         return self._entries[key]
 
     def add_active_adapter(self, adapter: object) -> NoReturn:
@@ -143,6 +164,6 @@ def _is_present(provider: str) -> bool:
     if provider == CPU_PROVIDER:
         return True
     try:
-        return provider in importlib.import_module("onnxruntime").get_available_providers()
+        return provider in real_library().get_available_providers()
     except ImportError:
         return False
