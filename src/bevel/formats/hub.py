@@ -1,12 +1,23 @@
-"""Files on the Hugging Face Hub, named hf://org/repo/file or hf://org/repo@revision/file."""
+"""Files on the Hugging Face Hub, named as its own library names them.
+
+That is hf://[type/]org/repo[@revision]/file. Its parser is not in the older releases that
+transformers 4 needs, and those ask the network what an address means.
+"""
 
 import os
 import posixpath
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from bevel.errors import BevelError, printable, quoted
+
+_ADDRESS = re.compile(
+    r"(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repo>[^/@]+/[^/@]+)"
+    # A slash in any other revision is written as %2F.
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<name>[^/].*?)/*"
+)
 
 
 def shared_blobs_above(folder: Path) -> list[Path]:
@@ -26,6 +37,7 @@ class HubFile(NamedTuple):
     repo: str
     revision: str | None
     name: str
+    type: str = "model"
 
     @classmethod
     def parse(cls, source: object) -> "HubFile | None":
@@ -33,10 +45,13 @@ class HubFile(NamedTuple):
         address = re.fullmatch(r"hf:/+(.*)", str(source), re.DOTALL)
         if address is None:
             return None
-        parts = re.fullmatch(r"([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address[1])
+        parts = _ADDRESS.fullmatch(address[1])
         if parts is None:
             raise BevelError(f"{quoted(source)} is not of the form hf://org/repo/file")
-        return cls(parts[1], parts[2], parts[3])
+        if parts["type"] == "bucket":
+            raise BevelError(f"{quoted(source)} is in a bucket; copy it here with `hf buckets cp`")
+        revision = parts["revision"] and unquote(parts["revision"])
+        return cls(parts["repo"], revision, parts["name"], parts["type"] or "model")
 
     def beside(self, name: str) -> "HubFile":
         return self._replace(name=posixpath.join(posixpath.dirname(self.name), name))
@@ -45,10 +60,11 @@ class HubFile(NamedTuple):
         """The file in the Hub's own cache. A progress bar shows while it is fetched."""
         from huggingface_hub import hf_hub_download
 
+        kind: dict[str, Any] = {} if self.type == "model" else {"repo_type": self.type}
         try:
-            return Path(hf_hub_download(self.repo, self.name, revision=self.revision))
+            return Path(hf_hub_download(self.repo, self.name, revision=self.revision, **kind))
         # The client lets through errors of its HTTP and transfer libraries, which share no base.
         except Exception as error:
             reason = printable(" ".join(str(error).split())[:300])
-            address = f"hf://{self.repo}/{self.name}"
-            raise BevelError(f"cannot download {quoted(address)}: {reason}") from None
+            what = f"{quoted(self.name)} of the {self.type} {quoted(self.repo)}"
+            raise BevelError(f"cannot download {what}: {reason}") from None
