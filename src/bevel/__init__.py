@@ -11,8 +11,8 @@ from bevel.system.interrupts import whole_imports
 __version__ = "0.1.0"
 
 __all__ = [
-    "BevelError", "Graph", "Model", "Node", "Quantization", "Runner", "Session", "TensorType",
-    "Value", "load", "optimize", "select",
+    "BevelError", "Generator", "Graph", "Model", "Node", "Quantization", "Runner", "Session",
+    "TensorType", "Value", "load", "optimize", "select",
 ]  # fmt: skip
 
 # Imported on first use: a warm start needs none of the readers, rules or passes.
@@ -22,12 +22,14 @@ _LATE = {
     "optimize": "bevel.passes.optimize",
     "Session": "bevel.runtime.session",
     "Runner": "bevel.runtime.runner",
+    "Generator": "bevel.runtime.generation.generator",
 }
 
 if TYPE_CHECKING:
     from bevel.formats import load
     from bevel.passes.optimize import optimize
     from bevel.passes.select.choice import select
+    from bevel.runtime.generation.generator import Generator
     from bevel.runtime.runner import Runner
     from bevel.runtime.session import Session
 else:

@@ -6,12 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from bevel.backends import Backend
 from bevel.compiler import build, prepare
+from bevel.compiler.decoding.step import step_graph
+from bevel.compiler.decoding.tighten import tighten
 from bevel.compiler.placement import Placer
 from bevel.compiler.programs import Programs
 from bevel.compiler.specialize.walk import specialize
 from bevel.dims import Sizes
 from bevel.graph import Graph, Model, copy_graph, scopes, walk
 from bevel.program.context import Context
+from bevel.program.decoder import Decoder
 from bevel.program.entry import Entry
 from bevel.program.feeds import Port
 from bevel.program.signature import Spec
@@ -46,6 +49,9 @@ class Compiler:
     ) -> Entry:
         return prepare.make_entry(graph, self._programs, ports, outputs, overridden)
 
+    def decoder(self, graph: Graph) -> Decoder:
+        return self._programs.decoder(*step_graph(graph))
+
     def variant(
         self, program: Program, specs: Sequence[Spec | None], inherited: Sizes, choices: list[bool]
     ) -> Variant:
@@ -56,6 +62,7 @@ class Compiler:
         program.context.report("inferring shapes")
         outer = {name: inherited.get(name) for name in program.inherited}
         done = specialize(copy_graph(program.graph), self.placer, specs, outer, choices)
+        steady = tighten(done) if isinstance(program, Decoder) else None
         signature = done.inputs.signature
         for variant in program.variants:
             if variant.signature.same_as(signature):
@@ -65,6 +72,8 @@ class Compiler:
         placements = build.place(stretch, self.placer, program.context)
         table = build.compile_partitions(stretch, placements, program.context)
         variant = build.assemble(done, stretch, placements, table, self._programs)
+        if isinstance(program, Decoder) and steady is not None:
+            program.steady[variant] = steady
         for _, body in scopes(program.graph):
             for value in body.constants:
                 release_file_pages(value.contents)

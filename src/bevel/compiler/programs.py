@@ -1,11 +1,12 @@
 """Making the programs of one session."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from bevel.compiler.specialize.carving import forget_inference, outer_symbols, structure
 from bevel.graph import Graph
 from bevel.program.context import Context
+from bevel.program.decoder import Buffer, Decoder
 from bevel.program.variants import GraphHolder, Program
 
 
@@ -19,6 +20,9 @@ class Programs:
 
     def whole(self, graph: Graph) -> Program:
         return Program(self._hold(graph), self.context)
+
+    def decoder(self, graph: Graph, buffers: Sequence[Buffer]) -> Decoder:
+        return Decoder(self._hold(graph), self.context, buffers)
 
     def part(self, graph: Graph, bound: Collection[str]) -> Program:
         """A tail or a body, whose caller binds the symbols `bound`. Equal graphs get the same."""

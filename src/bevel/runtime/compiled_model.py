@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bevel.errors import BevelError
 from bevel.graph import Model
 from bevel.program.context import Context
+from bevel.program.decoder import Decoder
 from bevel.program.entry import Entry
 from bevel.program.feeds import check_names, port_of
 from bevel.program.forecast import forecast
@@ -47,6 +48,7 @@ class CompiledModel:
         self.contents: Contents | None = None
         self.keep: Callable[[CompiledModel], None] | None = None
         self._kept_count = -1
+        self._decoder: Decoder | None = None
         self._names = dict.fromkeys(port.name for port in self.inputs)
         self._defaults = frozenset(port.name for port in self.inputs if port.has_default)
         self._entries: dict[tuple[tuple[str, ...] | None, frozenset[str]], Entry] = {}
@@ -70,6 +72,13 @@ class CompiledModel:
                 entry = self.context.compiler.entry(self.frozen.graph, self.inputs, *key)
                 self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_ENTRIES:])
         return entry
+
+    def decoder(self) -> Decoder:
+        """The step that all generators of this model run."""
+        if self._decoder is None:
+            with self.context.compiling():
+                self._decoder = self._decoder or self.context.compiler.decoder(self.frozen.graph)
+        return self._decoder
 
     def keep_new_variants(self) -> None:
         if self.keep is not None and self._kept_count != self.context.compiled_count:

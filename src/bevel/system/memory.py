@@ -43,6 +43,14 @@ def mapped_bytes(size: int, *, is_huge: bool) -> Array:
     return _aligned(block, size, HUGE_PAGE)
 
 
+def sparse_bytes(size: int) -> Array:
+    """Small pages, even where huge ones are the default, so that only those touched are held."""
+    block = mapped_bytes(max(size, 1), is_huge=False)
+    with suppress(AttributeError, OSError):
+        block.base.obj.madvise(mmap.MADV_NOHUGEPAGE)  # type: ignore[union-attr]
+    return block[:size]
+
+
 def lasting_words(count: int) -> Array:
     """Zeroed int64s that are never freed, for threads that outlive the interpreter's objects."""
     calloc = ctypes.CDLL(None).calloc

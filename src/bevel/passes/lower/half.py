@@ -14,7 +14,7 @@ from bevel.ops.traits import traits_of
 from bevel.passes.lower.registry import LOWERINGS
 from bevel.passes.rewrite import Patch, Replacement
 
-_MARK = "narrows"
+NARROWS = "narrows"
 # These take no numbers from a half, or only its bits, or put it in a container as it is.
 _NO_ARITHMETIC = {
     *("Cast", "CastLike", "BitCast", "EyeLike", "Shape", "Size", "Pack", "Unpack"),
@@ -47,7 +47,7 @@ def computes_in_half(node: Node) -> bool:
 
 def would_round_early(node: Node) -> bool:
     """Whether folding a node would round what the same node keeps in float32 when it is fed."""
-    if node.meta.get(_MARK):
+    if node.meta.get(NARROWS):
         return any(map(_takes_wide_forms, node.output.readers))
     if any(value.constant is None for value in present(node.inputs)):
         return False
@@ -55,7 +55,7 @@ def would_round_early(node: Node) -> bool:
 
 
 def _halves(node: Node) -> list[Value]:
-    return [v for v in present(node.inputs) if _is_half(v.type.dtype) and not v.type.container]
+    return [v for v in present(node.inputs) if is_half(v.type.dtype) and not v.type.container]
 
 
 def _takes_wide_forms(node: Node) -> bool:
@@ -76,7 +76,7 @@ def _result_dtype(node: Node, port: int, old: Value, new: Value) -> DType | None
     return next((x.dtype for formal, x in pairs if x and formal.type_str == group), None)
 
 
-def _is_half(dtype: DType | None) -> bool:
+def is_half(dtype: DType | None) -> bool:
     return dtype is not None and dtype.name in ("float16", "bfloat16")
 
 
@@ -98,7 +98,7 @@ def _all_have_wide_forms(values: list[Value]) -> bool:
 
 
 def _before_narrowing(x: Value) -> Value | None:
-    return x.producer.input(0) if x.producer and x.producer.meta.get(_MARK) else None
+    return x.producer.input(0) if x.producer and x.producer.meta.get(NARROWS) else None
 
 
 def _widened(patch: Patch, x: Value | None) -> Value | None:
@@ -110,9 +110,9 @@ def _widened(patch: Patch, x: Value | None) -> Value | None:
 
 
 def _narrowed(patch: Patch, x: Value, dtype: DType | None) -> Value:
-    if not _is_half(dtype):
+    if not is_half(dtype):
         return x
     narrow = patch.cast(x, dtype)
     if narrow is not x:
-        patch.added[-1].meta[_MARK] = True
+        patch.added[-1].meta[NARROWS] = True
     return narrow

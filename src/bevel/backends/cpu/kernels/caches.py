@@ -56,12 +56,12 @@ def filled(s: Schedule, buffer: Tensor, *_: Tensor, node: Node, axis: int) -> Te
     return buffer.slice(axis, 0, node.output.shape[axis])
 
 
-@emitter("bevel.Store", dtypes=(F32,))
+@emitter("bevel.Store")
 def store(
     s: Schedule, buffer: Tensor, rows: Tensor, start: Tensor, *_: Tensor, axis: int
 ) -> Tensor:
     count = rows.shape[axis]
-    walk = Walk.over([buffer.slice(axis, 0, count), rows], range(buffer.rank))
+    walk = Walk.over([buffer.slice(axis, 0, count).as_bits(), rows.as_bits()], range(buffer.rank))
     s.launch(
         _store,
         walk,

@@ -1,0 +1,1 @@
+"""Generating with a language model, one token after another."""
