@@ -243,9 +243,12 @@ class Graph:
             self.set_outputs([new if v is old else v for v in self.outputs], self.output_ids)
 
     def drop_dead(self) -> None:
-        """Erases the nodes and constants that no output depends on."""
+        """Erases the nodes and constants that no output depends on.
+
+        A node that has no outputs at all stays, since it is there for its effect on a variable.
+        """
         for node in reversed(list(self)):
-            if not any(v.uses or self.is_output(v) for v in present(node.outputs)):
+            if node.outputs and not any(v.uses or self.is_output(v) for v in present(node.outputs)):
                 self.erase(node)
         for value in self.constants:
             if not value.uses and not self.is_output(value):

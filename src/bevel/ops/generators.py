@@ -91,4 +91,4 @@ def like(x: Value, *, node: Node, dtype: int | None = None) -> TensorType:
 
 declare("Multinomial", random=True)
 declare("tflite.MULTINOMIAL", "tflite.RANDOM_STANDARD_NORMAL", "tflite.RANDOM_UNIFORM", random=True)
-declare("tflite.READ_VARIABLE", random=True)
+declare("tflite.READ_VARIABLE", "tflite.HASHTABLE_FIND", "tflite.HASHTABLE_SIZE", random=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from bevel.errors import BevelError, quoted
 from bevel.formats import Source, load
+from bevel.formats.tflite.effects import notices_of_lost_updates, writers_left_out
 from bevel.graph import Graph, Model, Node, Origin, Value, present, scopes
 from bevel.graph.collector import collector_paused
 from bevel.graph.inferred import inferred_types
@@ -98,6 +99,8 @@ def as_model(model: Model, choice: Choice, *, untyped_outputs: bool = False) -> 
     """The chosen nodes, fit to be written, and numbered as they then will be."""
     part = model.with_graph(as_graph(model, choice))
     _check_boundary(part.graph, untyped_outputs)
+    for notice in notices_of_lost_updates(choice.graph, choice.nodes):
+        logger.warning("%s", notice)
     package = "onnx" if model.format == "onnx" else "tflite"
     for notice in import_module(f"bevel.formats.{package}").after_cut(part):
         logger.warning("%s", notice)
@@ -168,7 +171,28 @@ def _choose_in(
     if not nodes:
         raise BevelError("the selection is empty")
     _check_reached(set(nodes), first, last or [])
-    return Choice(graph, nodes, first, last)
+    return Choice(
+        graph, _with_writers(graph, nodes, first, everything and not exclude), first, last
+    )
+
+
+def _with_writers(
+    graph: Graph, nodes: list[Node], inputs: list[Value], updates: bool
+) -> list[Node]:
+    """Adds what first sets the variables that the nodes use, as a cut adds their weights.
+
+    With `updates` it adds the nodes that assign to them too, if these need no further input.
+    """
+    chosen, refused = set(nodes), set[Node]()
+    while writers := [n for n in writers_left_out(graph, chosen) if n not in refused]:
+        needed = {writers[0]} | _before(present(writers[0].inputs), inputs)
+        fed = {v for node in needed for v in node.inputs if v in graph.inputs and v not in inputs}
+        is_open = bool(inputs) and any(chosen.isdisjoint(v.readers) for v in fed)
+        if writers[0].op_type == "CALL_ONCE" or (updates and not is_open):
+            chosen |= needed
+        else:
+            refused.add(writers[0])
+    return [node for node in graph if node in chosen]
 
 
 def _between(graph: Graph, inputs: list[Value], outputs: list[Value] | None) -> set[Node]:

@@ -41,7 +41,7 @@ def positions(b: Builder, x: Value, axis: int) -> Value:
 def diagonal_matrix(b: Builder, diagonal: Value) -> Value:
     columns = positions(b, diagonal, -1)
     is_diagonal = b.add("Equal", b.add("Unsqueeze", columns, [1]), columns)
-    return b.add("Where", is_diagonal, b.add("Unsqueeze", diagonal, [-1]), zero_of(b, diagonal))
+    return b.add("Where", is_diagonal, b.add("Unsqueeze", diagonal, [-1]), b.like(diagonal, 0))
 
 
 @lowers("MATRIX_SET_DIAG")

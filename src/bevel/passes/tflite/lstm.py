@@ -43,7 +43,6 @@ _SECOND_INPUT, _SECOND_WEIGHTS = 39, (slice(40, 44), slice(44, 48))
 
 @lowers("LSTM")
 def lstm(b: Builder, x: Value, *rest: Value, node: Node, kernel_type: str = "FULL") -> list[Value]:
-    """An input of rank 3 has its steps first."""
     if kernel_type == "BASIC":
         return _basic(b, x, *rest)
     return [b.quantized(_Layer(b, range(1, len(node.inputs))).run(x), node.output)]
