@@ -7,7 +7,7 @@ import pytest
 
 from bevel import BevelError
 from bevel.backends.cpu.kernels.functions import FUNCTIONS
-from bevel.ops.fused import ELEMENTWISE
+from bevel.ops.traits import having
 from tests.backends.cpu.kernels.support import run, sample
 from tests.support.guarded import SIZES, each_target
 
@@ -99,7 +99,7 @@ def pairs(numbers, dtype):
 
 
 def test_every_step_has_a_function():
-    assert set(FUNCTIONS) == set(ELEMENTWISE)
+    assert set(FUNCTIONS) == having("elementwise")
 
 
 @each_target
