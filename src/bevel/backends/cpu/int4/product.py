@@ -41,7 +41,7 @@ _INPUT_BYTES = 192 << 10
 _RESULTS = 16 << 10
 _STREAMED_BYTES = 1 << 20
 _ITEMS_PER_THREAD = 8
-_LEAST_OWN_TILES = 4
+_LEAST_OWN_TILES = 12
 # Fewer float rows than this would not repay dequantizing a panel.
 _FLOAT_ROWS = 3
 # What a core draws from memory in a cycle.
