@@ -98,6 +98,8 @@ SOURCES: dict[str, OnHub | InWheel | Exported | Rewritten] = {
     "minilm-fused": Rewritten("minilm", rewriting.fused),
     "minilm-fused-float16": Rewritten("minilm", rewriting.fused_in_float16),
     "minilm-all-int8": Rewritten("minilm", rewriting.every_product_quantized),
+    "minilm-int4": Rewritten("minilm", rewriting.in_four_bits),
+    "minilm-int4-qdq": Rewritten("minilm", rewriting.in_four_bits_of_onnx),
     "minilm-tokenizer": OnHub(MINILM, "tokenizer.json"),
     "whisper-encoder": OnHub(WHISPER, "onnx/encoder_model.onnx"),
     "whisper-decoder": OnHub(WHISPER, "onnx/decoder_model_merged.onnx"),

@@ -20,3 +20,27 @@ def every_product_quantized(source: Path, target: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     quantize_dynamic(source, target, extra_options={"MatMulConstBOnly": False})
+
+
+def in_four_bits(source: Path, target: Path, *, form: str = "QOperator") -> None:
+    """As MatMulNBits whose inputs may be rounded to bytes, or with `form` "QDQ" in ONNX's own."""
+    import onnx
+    from onnxruntime.quantization import QuantFormat
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = onnx.load(source)
+    if form == "QDQ":  # The quantizer would raise the opset without converting the nodes.
+        model = onnx.version_converter.convert_version(model, 21)
+    quantizer = MatMulNBitsQuantizer(
+        model,
+        block_size=32,
+        is_symmetric=True,
+        accuracy_level=4,
+        quant_format=QuantFormat[form],
+    )
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+def in_four_bits_of_onnx(source: Path, target: Path) -> None:
+    in_four_bits(source, target, form="QDQ")

@@ -74,6 +74,8 @@ WORKLOADS = {
         "minilm-fused-float16", accuracy.quantized_from("minilm")
     ),
     "minilm-all-int8": rewritten_minilm("minilm-all-int8", accuracy.quantized_from("minilm")),
+    "minilm-int4": rewritten_minilm("minilm-int4", accuracy.quantized_from("minilm")),
+    "minilm-int4-qdq": rewritten_minilm("minilm-int4-qdq", accuracy.quantized_from("minilm")),
     # Models that nothing was tuned on, one from each of PyTorch's exporters.
     "wav2vec2": Workload(
         "wav2vec2", lambda: [feeds.image("input_values", 1, 32000)], by_default=False

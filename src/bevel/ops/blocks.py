@@ -1,6 +1,6 @@
 """Matrices of 2, 4 or 8 bits with a scale for each block of a row, and Bevel's operators on them.
 
-Both operators take the matrix as `codes`, `scales` and perhaps `zeros`, as `Blocked` describes.
+Each operator takes the matrix as `codes`, `scales` and perhaps `zeros`, as `Blocked` describes.
 """
 
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bevel.errors import BevelError
-from bevel.graph import Array, TensorType, Value
+from bevel.graph import Array, Node, TensorType, Value, present
 from bevel.ops.cost import matrix_cost, per_output
 from bevel.ops.registry import meaning, rule
 
@@ -21,9 +21,8 @@ LEAST_SCALED = 1e-36
 def unpacked(packed: Array, bits: int, count: int) -> Array:
     """The first `count` numbers of each row of bytes. A byte's low bits come first."""
     numbers = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-    return np.asarray(numbers.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))[
-        ..., :count
-    ]
+    rows: Array = numbers.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+    return rows[..., :count]
 
 
 def packed_codes(codes: Array, bits: int) -> Array:
@@ -47,6 +46,14 @@ class Blocked(NamedTuple):
     block_size: int
     depth: int
 
+    @staticmethod
+    def of(node: Node) -> "Blocked":
+        """The matrix of one of this module's operators."""
+        first = 0 if node.op == "bevel.BlockMatrix" else 1
+        codes, scales, *zeros = (value.contents for value in present(node.inputs)[first:])
+        sizes = (node.attributes[name] for name in ("bits", "block_size", "depth"))
+        return Blocked(codes, scales, zeros[0] if zeros else None, *sizes)
+
     def dequantized(self, rows: Array | slice = slice(None)) -> Array:
         blocks = np.arange(self.depth) // self.block_size
         zeros = 1 << self.bits - 1 if self.zeros is None else self.zeros[rows][..., blocks]
@@ -63,6 +70,24 @@ def rounded(x: Array, block_size: int) -> Array:
     return np.asarray(np.rint(x * inverse) * (largest / LARGEST_ROUNDED))
 
 
+@rule("bevel.BlockMatrix", cost=per_output(2))
+def block_matrix(codes: Value, *_: Value, depth: int) -> TensorType:
+    return TensorType(np.dtype(np.float32), (codes.shape[0], depth))
+
+
+@meaning("bevel.BlockMatrix")
+def block_matrix_meaning(
+    codes: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    *,
+    bits: int,
+    block_size: int,
+    depth: int,
+) -> Array:
+    return Blocked(codes, scales, zeros, bits, block_size, depth).dequantized()
+
+
 @rule("bevel.BlockMatMul", cost=matrix_cost)
 def block_matmul(x: Value, codes: Value, *_: Value) -> TensorType:
     return x.type.with_shape((*x.shape[:-1], codes.shape[0]))
@@ -77,10 +102,11 @@ def block_matmul_meaning(
     *,
     bits: int,
     block_size: int,
+    depth: int,
     rounds: int = 0,
 ) -> Array:
     """`x` times the transposed matrix. If it `rounds`, `x` is first rounded to bytes."""
-    weights = Blocked(codes, scales, zeros, bits, block_size, x.shape[-1]).dequantized()
+    weights = Blocked(codes, scales, zeros, bits, block_size, depth).dequantized()
     return np.asarray((rounded(x, block_size) if rounds else x) @ weights.T)
 
 

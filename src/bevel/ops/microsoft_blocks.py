@@ -128,6 +128,14 @@ def _check_rows(value: Value | None, *shape: int) -> None:
         check_shape(value, *([int(np.prod(shape))] if value.rank == 1 else shape))
 
 
+def _check_groups(groups: Value, product: Product) -> None:
+    if groups.shape != (product.blocks * product.block_size,):
+        check_shape(groups, product.depth)
+    if (blocks := groups.constant) is not None:
+        complaint = f"{quoted(groups.name)} has a block that is out of range for {product.blocks}"
+        check(bool(((blocks >= 0) & (blocks < product.blocks)).all()), complaint)
+
+
 @rule("com.microsoft.MatMulNBits", cost=matrix_cost)
 def matmul_nbits(*_: Value | None, node: Node, facts: Facts) -> TensorType:
     x, codes, scales = _operands(node, 3, 6)
@@ -151,8 +159,8 @@ def matmul_nbits(*_: Value | None, node: Node, facts: Facts) -> TensorType:
         _check_rows(scales, columns, blocks)
         is_packed = zeros is not None and zeros.dtype == np.uint8
         _check_rows(zeros, columns, -(-blocks * bits // 8) if is_packed else blocks)
-        if groups is not None and groups.shape != (blocks * block_size,):
-            check_shape(groups, depth)
+        if groups is not None:
+            _check_groups(groups, product)
     return x.type.with_shape((*x.shape[:-1], columns))
 
 

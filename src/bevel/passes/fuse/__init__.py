@@ -13,6 +13,7 @@ from bevel.passes.fuse.images import pointwise_conv_before_resize, pool_of_whole
 from bevel.passes.fuse.normalization import NORMALIZATIONS
 from bevel.passes.fuse.transposes import SINK_TRANSPOSES
 from bevel.passes.fuse.weights import FOLD_INTO_WEIGHTS, join_projections
+from bevel.passes.quantized.blocks import ON_BLOCKS
 from bevel.passes.quantized.movement import PAST_MOVEMENT
 from bevel.passes.quantized.pools import INTEGER_POOLS
 from bevel.passes.quantized.products import INTEGER_PRODUCTS, integer_bias
@@ -36,6 +37,7 @@ _QUANTIZED = ("QuantizeLinear", "DequantizeLinear")
 
 STAGES = (
     Stage("cleanup", CLEANUP),
+    Stage("blocks", ON_BLOCKS, needs=["bevel.BlockMatrix"]),
     Stage("duplicates", merge_duplicates),
     # Whole patterns come first, as the later stages would take pieces out of them.
     Stage("patterns", (*CLEANUP, *NORMALIZATIONS, *ACTIVATIONS, attention)),

@@ -11,6 +11,7 @@ from bevel.dims import Facts, less_equal
 from bevel.graph import Node, Value
 from bevel.ops.quantized import converts_bytes, has_fixed_weights
 from bevel.passes.lower.registry import lowering
+from bevel.passes.quantized.blocks import as_block_matrix
 from bevel.passes.quantized.scaling import along, arithmetic, as_float, dequantized, quantized
 from bevel.passes.rewrite import Patch
 
@@ -26,7 +27,7 @@ def quantize(patch: Patch, *_: Value, node: Node) -> Value | None:
 
 @lowering("DequantizeLinear")
 def dequantize(patch: Patch, *_: Value, node: Node) -> Value | None:
-    return None if converts_bytes(node) else dequantized(patch)
+    return None if converts_bytes(node) else as_block_matrix(patch) or dequantized(patch)
 
 
 @lowering("DynamicQuantizeLinear")

@@ -55,7 +55,10 @@ def _parameter(patch: Patch, node: Node, port: int) -> Value | None:
     if axis is None or not block:
         return along(patch, as_float(patch, given), axis, x.rank)
     indices = np.arange(node.graph.facts.concrete(x.shape[axis])) // block
-    return patch.add("Gather", as_float(patch, given), indices, axis=axis)
+    floats = as_float(patch, given)
+    if floats.constant is not None and x.constant is not None:
+        return patch.constant(floats.constant.take(indices, axis))
+    return patch.add("Gather", floats, indices, axis=axis)
 
 
 def dequantized(patch: Patch) -> Value:

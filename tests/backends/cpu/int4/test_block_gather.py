@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import bevel
 from tests.support import assert_close, run_onnxruntime
-from tests.support.blocks import microsoft_model, nbits_weights
+from tests.support.blocks import microsoft_model, nbits_node, nbits_weights
 from tests.support.guarded import guarded_session
 
 INDICES = {"i": np.array([[0, 20, -1, 7], [-21, 21, -22, 1 << 40]])}
@@ -18,3 +19,19 @@ def test_rows_of_bytes_and_zeros_for_an_index_out_of_range(bits, zeros):
     body = f"y = com.microsoft.GatherBlockQuantized<bits = {bits}, block_size = 32>({operands})"
     model = microsoft_model("int64[B, S] i", body, **weights)
     assert_close(guarded_session(model).run(INDICES), run_onnxruntime(model, INDICES), 1e-6)
+
+
+def test_a_table_tied_to_the_output_layer_is_stored_once():
+    weights = nbits_weights(256, 8192)
+    model = microsoft_model(
+        "int64[1, 2] i",
+        f"""table = Reshape(w, shape)
+        x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, i, s)
+        y = {nbits_node("x, w, s", 256, 8192)}""",
+        shape=np.array([8192, 128]),
+        **weights,
+    )
+    session, feeds = bevel.Session(model.SerializeToString()), {"i": np.array([[5, 8191]])}
+    assert_close(session.run(feeds), run_onnxruntime(model, feeds), 1e-5)
+    stored = sum(block.memory.size for block in session._model.context.weights.blocks)
+    assert weights["w"].nbytes < stored < 1.1 * (weights["w"].nbytes + weights["s"].nbytes)

@@ -23,18 +23,32 @@ _STREAMS = 2
 _CHAINS = 2
 
 
-def _centred(k: Kernel, strip: Strips, coding: Coding, group: Vec) -> Iterator[Vec]:
-    """A group's codes less their zero points, one depth at a time.
+def _codes(k: Kernel, strip: Strips, coding: Coding, group: Vec) -> Iterator[tuple[Vec, int]]:
+    """A group's codes as floats, one depth at a time, each times two to the power beside it.
 
-    A code is converted where it lies in its half of the word, and the subtraction scales it back.
+    A code is converted where it lies in its half of the word, which saves a shift.
     """
-    negated = -strip.zeros(k, coding, group)
     for place in strip.words(k, coding, group):
         word = place.load(k.lanes).bitcast(U32)
         for half in (word, word >> 16):
             for shift in range(0, 16, coding.bits):
-                code = (half & ((1 << coding.bits) - 1) << shift).bitcast(I32).to(F32)
-                yield fma(code, 2.0**-shift, negated) if shift else code + negated
+                yield (half & ((1 << coding.bits) - 1) << shift).bitcast(I32).to(F32), shift
+
+
+def _centred(k: Kernel, strip: Strips, coding: Coding, group: Vec) -> Iterator[Vec]:
+    negated = -strip.zeros(k, coding, group)
+    for code, shift in _codes(k, strip, coding, group):
+        yield fma(code, 2.0**-shift, negated) if shift else code + negated
+
+
+def _weights(k: Kernel, strip: Strips, coding: Coding, group: Vec) -> Iterator[Vec]:
+    """The middle code is a power of two, so with that as zero point one FMA is exact."""
+    scales = strip.scales(k, coding, group)
+    if coding.zeros is not None or not k.target.has_fma:
+        return (centred * scales for centred in _centred(k, strip, coding, group))
+    start = scales * -coding.middle
+    steps = {shift: scales * 2.0**-shift for shift in range(0, 16, coding.bits)}
+    return (fma(code, steps[shift], start) for code, shift in _codes(k, strip, coding, group))
 
 
 def float_row(
@@ -93,8 +107,7 @@ def _dequantize(
     for column in k.range(0, pitch, k.lanes):
         strip = strips.after(column // k.lanes)
         for group in k.range(first, first + groups):
-            scales = strip.scales(k, coding, group)
             place = panel + (group - first) * coding.group * pitch + column
-            for weights in _centred(k, strip, coding, group):
-                place.store(weights * scales)
+            for weights in _weights(k, strip, coding, group):
+                place.store(weights)
                 place += pitch

@@ -1,6 +1,6 @@
-"""`bevel.BlockGather`: rows of a table, read from the strips that a product would read."""
+"""The floats of a block-quantized matrix: all of them, or rows read from a product's strips."""
 
-from bevel.backends.cpu.int4.strips import Coding, Strips, in_strips, matrix_of
+from bevel.backends.cpu.int4.strips import Coding, Strips, in_strips
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -9,13 +9,20 @@ from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
 from bevel.jit.values import F32, I32, I64, U32, Vec, select
+from bevel.ops.blocks import Blocked
+
+
+@emitter("bevel.BlockMatrix")
+def block_matrix(s: Schedule, *_: Tensor, node: Node) -> Tensor:
+    """For readers that have no kernel on codes."""
+    return Tensor.of(Blocked.of(node).dequantized())
 
 
 @emitter("bevel.BlockGather")
 def block_gather(
     s: Schedule, indices: Tensor, *_: Tensor, node: Node, depth: int, checked: int = 0
 ) -> Tensor:
-    matrix = matrix_of(node, depth)
+    matrix = Blocked.of(node)
     strips, coding = in_strips(matrix, s.target)
     out = s.allocate(F32, (*indices.shape, strips.groups * coding.group))
     s.launch(

@@ -16,7 +16,7 @@ from bevel.backends.cpu.int4.integers import (
     tile_vectors,
 )
 from bevel.backends.cpu.int4.rounding import rounded_rows
-from bevel.backends.cpu.int4.strips import Coding, Strips, in_strips, matrix_of
+from bevel.backends.cpu.int4.strips import Coding, Strips, in_strips
 from bevel.backends.cpu.kernels.copying import padded, reshaped, with_unit_axis
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
@@ -33,6 +33,7 @@ from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
 from bevel.jit.values import F32, I32, I64, Vec, at_most
+from bevel.ops.blocks import Blocked
 from bevel.ops.fused import Formula
 
 _LEAST_ROWS, _MOST_ROWS = 96, 384
@@ -89,12 +90,13 @@ class Blocks(NamedTuple):
 def block_matmul(
     s: Schedule, x: Tensor, *_: Tensor, node: Node, epilogue: Node | None, rounds: int = 0
 ) -> Tensor:
-    depth, columns = (node.graph.facts.concrete(n) for n in (x.shape[-1], node.output.shape[-1]))
+    matrix = Blocked.of(node)
+    depth, columns = matrix.depth, len(matrix.codes)
     rows, lanes = product(x.shape[:-1]), s.target.lanes
     ending = Epilogue.of(s, node, epilogue, range(x.rank))
     if rows == 0:
         return ending.result
-    strips, coding = in_strips(matrix_of(node, depth), s.target)
+    strips, coding = in_strips(matrix, s.target)
     x = with_unit_axis(s, reshaped(s, x, (rows, x.shape[-1])), 1)
     x = padded(s, x, (0, 0), (0, -depth % coding.group), order=(0, 1))
     if rounds:

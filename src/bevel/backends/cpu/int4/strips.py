@@ -11,7 +11,7 @@ import numpy as np
 
 from bevel.backends.cpu.products.precision import in_fewest_bytes
 from bevel.backends.tensor import Tensor
-from bevel.graph import Array, DType, Node, present
+from bevel.graph import Array, DType
 from bevel.jit.halves import widened
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
@@ -91,13 +91,6 @@ class Strips(NamedTuple):
     def _of_block(self, k: Kernel, table: Pointer, group: Vec, lane: Vec | None) -> Vec:
         row: Pointer = table + (group >> self.shift) * k.lanes
         return row.load(k.lanes) if lane is None else row[lane].splat(k.lanes)
-
-
-def matrix_of(node: Node, depth: int) -> Blocked:
-    """The weights of a `bevel.BlockMatMul` or `bevel.BlockGather`."""
-    codes, scales, *zeros = (value.contents for value in present(node.inputs)[1:])
-    bits, block_size = node.attributes["bits"], node.attributes["block_size"]
-    return Blocked(codes, scales, zeros[0] if zeros else None, bits, block_size, depth)
 
 
 def in_strips(matrix: Blocked, target: Target) -> tuple[Strips, Coding]:

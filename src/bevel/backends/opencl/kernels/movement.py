@@ -13,6 +13,7 @@ from bevel.backends.tensor import Storage, Tensor
 from bevel.dims import Dim, maximum
 from bevel.graph import Node
 from bevel.ops import movement
+from bevel.ops.blocks import Blocked
 
 _GATHER = """
 long index = AT(indices, at);
@@ -38,6 +39,11 @@ _PADDED_FROM = {
     "wrap": "(i % n + n) % n",
     "reflect": "min((int)abs(i) % period, period - (int)abs(i) % period)",
 }
+
+
+@emitter("bevel.BlockMatrix")
+def block_matrix(s: Schedule, node: Node, *_: Tensor) -> Tensor:
+    return Tensor.of(Blocked.of(node).dequantized())
 
 
 @emitter("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
