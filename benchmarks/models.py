@@ -63,9 +63,13 @@ class Exported:
     """Exported by PyTorch, in an environment of its own that is made on first use."""
 
     file: str
+    script: str = "export.py"
+    needs: tuple[str, ...] = ()
 
     def fetch_to(self, path: Path) -> None:
-        script = Path(__file__).with_name("export.py")
+        script = Path(__file__).with_name(self.script)
+        if self.needs:
+            pip(self._python(), "install", *self.needs)
         subprocess.run([self._python(), script, self.file, path], check=True, stdout=sys.stderr)
 
     def _python(self) -> Path:
@@ -116,6 +120,8 @@ SOURCES: dict[str, OnHub | InWheel | Exported | Rewritten] = {
     "wav2vec2": Exported("wav2vec2.onnx"),
     "dinov2": Exported("dinov2.onnx"),
     "vit": Exported("vit.onnx"),
+    "smollm2": Exported("smollm2", "export_decoder.py", ("onnxruntime-genai==0.18.*",)),
+    "smollm2-gguf": Exported("smollm2.gguf", "export_decoder.py", ("gguf",)),
 }
 
 

@@ -18,6 +18,7 @@ class Settings:
     precision: str = "float32"
     tiny: Path | None = None
     peers: list[str] | None = None
+    decoder: Path | None = None
 
     def path(self, name: str) -> Path:
         return WORKLOADS[name].path(self.tiny)
