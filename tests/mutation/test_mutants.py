@@ -27,3 +27,17 @@ def test_a_mutant_gives_a_result_or_a_refusal(kind, monkeypatch):
 @pytest.mark.parametrize("number", [38199, 49179, 78396])
 def test_a_tflite_constant_of_an_impossible_shape_is_refused(number):
     assert try_mutant(number) == "load"
+
+
+@pytest.mark.parametrize(
+    "number", [949, 6037, 6172, 7159, 10537, 10717, 13534, 14185, 15895, 18349]
+)
+def test_a_malformed_node_or_a_vast_input_upsets_no_pass(number):
+    assert try_mutant(number) != "ran"
+
+
+def test_an_error_in_a_pass_is_a_fault_though_it_reaches_the_user_as_a_refusal(monkeypatch):
+    monkeypatch.setattr("bevel.backends.cpu.backend.fuse", lambda graph: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        for number in range(1, 600, len(KINDS)):
+            try_mutant(number)

@@ -2,6 +2,7 @@
 
 from functools import cache
 from random import Random
+from traceback import extract_tb
 
 import bevel
 from bevel.tools.feeds import make_feeds
@@ -56,10 +57,15 @@ def try_mutant(number):
 
 
 def hidden_error(error):
-    """The error, not one of Bevel's, that a catch-all dressed up as this refusal."""
+    """The error, not one of Bevel's, that a catch-all dressed up as this refusal.
+
+    ONNX's reference implementation has no other way to refuse an input.
+    """
     while isinstance(error, bevel.BevelError):
         error = error.__cause__ or error.__context__
     if error is None or isinstance(error, MemoryError):
+        return None
+    if any("onnx/reference/ops" in frame.filename for frame in extract_tb(error.__traceback__)):
         return None
     return error if error.__traceback__.tb_frame.f_code.co_name in _CATCH_ALLS else None
 

@@ -11,6 +11,8 @@ from bevel.ops import protos
 
 # ONNX Runtime defines this one in ONNX's own domain.
 _OF_ONNX_RUNTIME = ("SimplifiedLayerNormalization",)
+# Beyond any that ONNX defines.
+_LAST_OPSET = 64
 
 
 class _Port(NamedTuple):
@@ -20,6 +22,7 @@ class _Port(NamedTuple):
     required: bool
     group: str
     types: frozenset[str]
+    only_tensors: bool
 
 
 class _Signature(NamedTuple):
@@ -50,7 +53,7 @@ def validate(node: Node) -> None:
     """Raises a `BevelError` that names the node. An operator that ONNX does not define passes."""
     if node.domain in ("bevel", "tflite", "circle"):
         return
-    signature = _signature(node.op_type, node.domain, node.version)
+    signature = _nearest_signature(node.op_type, node.domain, node.version)
     if signature is None:
         return
     try:
@@ -60,6 +63,18 @@ def validate(node: Node) -> None:
         _check_inputs(node, signature.inputs)
     except BevelError as error:
         raise BevelError(f"{node}: {error}") from None
+
+
+def validate_bodies(node: Node) -> None:
+    """As `validate`, but only of what a node of control flow needs before it can be typed."""
+    if signature := _nearest_signature(node.op_type, node.domain, node.version):
+        known = {
+            name: a for name, a in node.attributes.items() if name in signature.attribute_kinds
+        }
+        try:
+            _check_attributes(known, signature)
+        except BevelError as error:
+            raise BevelError(f"{node}: {error}") from None
 
 
 def _check_count(count: int, allowed: range, noun: str) -> None:
@@ -91,6 +106,8 @@ def _check_inputs(node: Node, ports: tuple[_Port, ...]) -> None:
             if port.required:
                 raise BevelError(f"it needs input {index}, {port.name}")
             continue
+        if value.type.container and port.only_tensors:
+            raise BevelError(f"input {quoted(value.name)} is {value.type}, but must be a tensor")
         dtype = value.type.dtype
         if dtype is None or value.type.container:
             continue
@@ -109,6 +126,13 @@ def _check_inputs(node: Node, ports: tuple[_Port, ...]) -> None:
 
 
 @cache
+def _nearest_signature(op_type: str, domain: str, version: int) -> _Signature | None:
+    """An operator that is newer than the file's opset runs as it was first defined."""
+    later = () if domain else range(max(version, 0) + 1, _LAST_OPSET)
+    return next(filter(None, (_signature(op_type, domain, v) for v in (version, *later))), None)
+
+
+@cache
 def _signature(op_type: str, domain: str, version: int) -> _Signature | None:
     schema: Any = protos.schema(op_type, domain, version)
     if schema is None:
@@ -120,6 +144,7 @@ def _signature(op_type: str, domain: str, version: int) -> _Signature | None:
             or (port.option.name == "Variadic" and port.is_homogeneous),
             port.type_str if port.is_homogeneous else "",
             frozenset(name for name in port.types if name.startswith("tensor(")),
+            all(name.startswith("tensor(") for name in port.types),
         )
         for port in schema.inputs
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bevel.backends.cpu.schedule import Call, Schedule
-from bevel.backends.cpu.table import CommandTable, Relocations
+from bevel.backends.cpu.table import CommandTable, Relocations, as_word
 from bevel.backends.known import KnownValues
 from bevel.backends.protocol import Buffer
 from bevel.backends.tensor import Storage, Tensor
@@ -56,7 +56,7 @@ def assemble(schedule: Schedule) -> CommandTable:
         complaints=[call.complaint for call in calls],
         starts=starts,
         main=starts[prologue],
-        template=np.array([0 if isinstance(w, Expr) else w for w in words], np.int64),
+        template=np.array([0 if isinstance(w, Expr) else as_word(w) for w in words], np.int64),
         evaluate=Evaluator([*varying, *places.known_offsets, places.state_size]),
         varying=Relocations.of(
             [(i, numbers[w]) for i, w in enumerate(words) if isinstance(w, Expr)]

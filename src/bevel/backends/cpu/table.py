@@ -27,6 +27,11 @@ from bevel.system.draws import Draws
 from bevel.system.memory import HUGE_PAGE, address_of, aligned_bytes
 
 
+def as_word(number: int) -> int:
+    """Sizes are checked before a run, so only a cost, or an empty tensor's stride, is cut short."""
+    return min(max(number, INT64_MIN), INT64_MAX)
+
+
 class Relocations(NamedTuple):
     """Words of the table, and for each, which of a list of numbers is added to it."""
 
@@ -41,8 +46,7 @@ class Relocations(NamedTuple):
         try:
             array = np.array(numbers, np.int64)
         except OverflowError:
-            # Sizes are checked before this, so only a cost, or an empty tensor's stride, gets here.
-            array = np.array([min(max(n, INT64_MIN), INT64_MAX) for n in numbers], np.int64)
+            array = np.array(list(map(as_word, numbers)), np.int64)
         table[self.positions] += array[self.sources]
 
 

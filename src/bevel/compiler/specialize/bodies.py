@@ -5,6 +5,7 @@ import numpy as np
 from bevel.compiler.specialize.carving import forget_inference, supply_known
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, copy_graph, present
+from bevel.ops.validate import validate_bodies
 
 _OPSET = 17
 
@@ -27,6 +28,7 @@ def compute(value: Value, op: str, *inputs: Value, **attributes: int) -> None:
 
 def enter_body(node: Node, name: str) -> Graph:
     """A copy of a body, whose captures are typed. It supplies the known ones itself."""
+    validate_bodies(node)
     body = copy_graph(node.attributes[name])
     body.meta["functions"] = node.graph.meta.get("functions", {})
     forget_inference(body)

@@ -8,6 +8,7 @@ from bevel.compiler.specialize.bodies import compute
 from bevel.dims import Dim
 from bevel.errors import BevelError
 from bevel.graph import Graph, Node, TensorType, Value, present
+from bevel.ops.validate import validate_bodies
 
 _OPSET = 13
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
@@ -18,6 +19,7 @@ def scan_to_loop(scan: Node) -> list[Node]:
 
     The Loop has one attribute more than ONNX's: "scan_output_axes", where its trips are stacked.
     """
+    validate_bodies(scan)
     if scan.version < 9:
         _nest_in_batch(scan)
     graph, body, attributes = scan.graph, scan.attributes["body"], scan.attributes
@@ -25,6 +27,8 @@ def scan_to_loop(scan: Node) -> list[Node]:
     state_count = len(operands) - attributes["num_scan_inputs"]
     if not 0 <= state_count < len(operands) or len(body.inputs) != len(operands):
         raise BevelError(f"{scan}: its inputs do not match those of its body")
+    if len(body.outputs) != len(scan.outputs):
+        raise BevelError(f"{scan}: its outputs do not match those of its body")
     states, scanned = operands[:state_count], operands[state_count:]
     stacked_count = len(scan.outputs) - state_count
     axes = _setting(scan, "scan_input_axes", len(scanned))

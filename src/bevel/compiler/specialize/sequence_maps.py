@@ -5,11 +5,13 @@ import numpy as np
 from bevel.compiler.specialize.bodies import compute
 from bevel.errors import BevelError
 from bevel.graph import Node, TensorType, present
+from bevel.ops.validate import validate_bodies
 from bevel.passes.rewrite import Patch
 
 
 def sequence_map_to_loop(node: Node) -> list[Node]:
     """Replaces a SequenceMap whose inputs are typed, and gives the new nodes in order."""
+    validate_bodies(node)
     body, operands = node.attributes["body"], present(node.operands)
     if not operands or len(body.inputs) != len(operands) or len(body.outputs) != len(node.outputs):
         raise BevelError(f"{node}: its inputs and outputs do not match those of its body")
