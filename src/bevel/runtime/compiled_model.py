@@ -14,6 +14,7 @@ from bevel.program.entry import Entry
 from bevel.program.feeds import check_names, port_of
 from bevel.program.forecast import forecast
 from bevel.program.signature import open_spec
+from bevel.program.variables import updated_variables
 from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import Frozen
 
@@ -34,7 +35,11 @@ class Header(NamedTuple):
 
 
 class CompiledModel:
-    """`contents` says what its files held, and `keep` puts it in the cache, where either can."""
+    """`contents` says what its files held, and `keep` puts it in the cache, where either can.
+
+    `main` starts from the first contents of any `variables`. `carrying` is fed them, and gives
+    their final contents after the model's own outputs.
+    """
 
     def __init__(self, model: Model, context: Context) -> None:
         graph = context.compiler.take(model)
@@ -42,9 +47,15 @@ class CompiledModel:
         self.header = Header.of(model)
         self.backends = tuple(backend.name for backend in context.compiler.placer.backends)
         self.frozen = Frozen(graph)
-        self.inputs = tuple(map(port_of, graph.inputs))
+        self._ports, finals = tuple(map(port_of, graph.inputs)), graph.meta.get("variables", {})
+        self.inputs = tuple(port for port in self._ports if port.name not in finals)
         self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
-        self.main: Entry = context.compiler.entry(graph, self.inputs)
+        self.main: Entry = context.compiler.entry(graph, self._ports)
+        self.variables = updated_variables(graph)
+        self.carrying = self.main
+        if self.variables:
+            wanted = (*self.main.outputs, *(variable.final for variable in self.variables.values()))
+            self.carrying = context.compiler.entry(graph, self._ports, wanted, self.variables)
         self.contents: Contents | None = None
         self.keep: Callable[[CompiledModel], None] | None = None
         self._kept_count = -1
@@ -69,7 +80,7 @@ class CompiledModel:
         key = wanted, overridden
         if (entry := self._entries.get(key)) is None:
             with self.context.compiling():
-                entry = self.context.compiler.entry(self.frozen.graph, self.inputs, *key)
+                entry = self.context.compiler.entry(self.frozen.graph, self._ports, *key)
                 self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_ENTRIES:])
         return entry
 

@@ -45,7 +45,7 @@ class Runner:
         self._model = model
         self._executor = Executor()
         self._forecasts: dict[Any, Forecast] = {}
-        self._entry = model.main
+        self._entry = model.carrying
         self._inputs: Sequence[Any] | None = None
         self._outputs: dict[str, Array] = {}
         self._direct: _Direct | None = None
@@ -56,7 +56,7 @@ class Runner:
 
     def reshape(self, shapes: Mapping[str, Any]) -> Reshaped:
         """Makes room for inputs of these shapes. An array gives its elements as well."""
-        entry = self._model.entry(shapes)
+        entry = self._entry_for(shapes)
         before = self.arena_bytes
         self._inputs = self._direct = None
         stages, outputs = self._forecast(entry, entry.specs(shapes))
@@ -71,7 +71,7 @@ class Runner:
         self, inputs: Mapping[str, Array], outputs: Mapping[str, Array] | None = None
     ) -> None:
         """Binds arrays, which each `invoke` then reads and writes where they are."""
-        entry = self._model.entry(inputs)
+        entry = self._entry_for(inputs)
         if outputs is not None and not isinstance(outputs, Mapping):
             raise BevelError("outputs must map the outputs' names to arrays")
         require_names(inputs, entry.required)
@@ -107,12 +107,18 @@ class Runner:
             launch(tensors)
         return self._outputs.copy()
 
+    def reset(self) -> None:
+        """Gives the model's variables, if it has any, their first contents again."""
+
     def release(self) -> None:
         """Gives back the arena. The next `invoke` makes one of the size that it needs."""
         self._executor, self._direct = Executor(), None
 
     def __reduce__(self) -> NoReturn:
         raise BevelError("a runner holds addresses and cannot be pickled; pickle its session")
+
+    def _entry_for(self, given: Mapping[str, Any]) -> Entry:
+        return self._model.entry(given)
 
     def _forecast(self, entry: Entry, specs: Sequence[Spec | None]) -> Forecast:
         if any(spec and spec.contents is not None for spec in specs):
@@ -163,7 +169,7 @@ class Runner:
             unbound = [name for name in named if name not in self._outputs]
             others = [*self._inputs, *self._outputs.values()]
             named.update(zip(unbound, detached([named[n] for n in unbound], others), strict=True))
-        if self._entry is self._model.main:
+        if self._entry is self._model.carrying:
             self._model.keep_new_variants()
         return named | self._outputs
 

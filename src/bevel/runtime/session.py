@@ -22,6 +22,7 @@ from bevel.runtime.opening import (
     open_model,
 )
 from bevel.runtime.runner import Runner
+from bevel.runtime.streaming import StreamingRunner, warn_of_fresh_start
 from bevel.system.interrupts import whole_imports
 
 if TYPE_CHECKING:
@@ -87,8 +88,8 @@ class Session:
             idle.append(executor)
 
     def runner(self) -> Runner:
-        """A runner with an arena of its own, for one thread."""
-        return Runner(self._model)
+        """A runner with an arena and variables of its own, for one thread."""
+        return (StreamingRunner if self._model.variables else Runner)(self._model)
 
     def release(self) -> None:
         """Gives back the arenas of `run`. The next run makes one of the size that it needs."""
@@ -131,6 +132,8 @@ class Session:
     def _run(
         self, executor: Executor, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> dict[str, Any]:
+        if self._model.variables:
+            warn_of_fresh_start(self._model)
         entry = self._model.entry(feeds, outputs)
         arrays = list(map(feeds.get, entry.inputs))
         binding = executor.find(entry.program, arrays)
