@@ -52,9 +52,10 @@ class CompiledModel:
         self.outputs = tuple(port_of(v)._replace(has_default=False) for v in graph.outputs)
         self.main: Entry = context.compiler.entry(graph, self._ports)
         self.variables = updated_variables(graph)
-        self.carrying = self.main
+        self.carrying: Entry = self.main
         if self.variables:
-            wanted = (*self.main.outputs, *(variable.final for variable in self.variables.values()))
+            ends = (variable.final for variable in self.variables.values())
+            wanted = tuple(dict.fromkeys([*self.main.outputs, *ends]))
             self.carrying = context.compiler.entry(graph, self._ports, wanted, self.variables)
         self.contents: Contents | None = None
         self.keep: Callable[[CompiledModel], None] | None = None

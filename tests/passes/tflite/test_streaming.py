@@ -174,6 +174,22 @@ def test_a_branch_and_a_loop_update_the_variables_that_they_use():
     agree(with_resources(graph), [{"x0": np.array([f]), "x1": x} for f in (True, False, True)])
 
 
+def test_variables_can_take_an_input_an_output_or_each_other():
+    graph, start, names = Graph("main", {}), Graph("start", {}), "abcd"
+    for seed, name in enumerate(names):
+        add_operator(
+            start, "ASSIGN_VARIABLE", [resource(start, name), weights(1, 2, seed=seed)], []
+        )
+    add_operator(graph, "CALL_ONCE", [], [], init_subgraph=start)
+    x, handles = operand(graph, ROW), [resource(graph, name) for name in names]
+    old = [add_operator(graph, "READ_VARIABLE", [handle], [ROW])[0] for handle in handles]
+    (y,) = add_operator(graph, "ADD_N", old, [ROW])
+    for handle, new in zip(handles, [x, old[0], y, y], strict=True):
+        add_operator(graph, "ASSIGN_VARIABLE", [handle, new], [])
+    graph.add_output(y)
+    agree(with_resources(graph))
+
+
 def test_a_case_out_of_range_takes_the_last_branch():
     branches = tuple(one_operator(op, [ROW], ROW) for op in ("NEG", "ABS", "EXP"))
     data = to_bytes(one_operator("STABLEHLO_CASE", [COUNT, ROW], ROW, branch_subgraph=branches))
