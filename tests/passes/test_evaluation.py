@@ -110,6 +110,15 @@ def test_resize_leaves_alone_an_axis_whose_fed_scale_is_one():
     assert_close(Session(model).run(feeds), run_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize("height", [1, 5])
+def test_deformable_convolution(height):
+    counts, x = ((height + 1) // 2, 4), random_floats(2, 6, height, 5)
+    constants = {"w": random_floats(4, 3, 3, 2), "b": random_floats(4)}
+    constants |= {"by": random_floats(2, 36, *counts), "mask": random_floats(2, 18, *counts)}
+    options = "group=2, offset_group=3, strides=[2,1], dilations=[1,2], pads=[1,0,1,1]"
+    agrees(f"y = DeformConv<{options}>(x, w, by, b, mask)", 19, x, **constants)
+
+
 @pytest.mark.parametrize("zero", [np.uint8(10), np.int8(-3), np.int16(7), np.uint16(7)])
 def test_quantizing_saturates(zero):
     x = np.float32([3e9, -3e9, 1e6, 2.5, np.inf, -np.inf, np.nan])
@@ -219,3 +228,5 @@ def test_a_run_of_float16_constants_is_folded_in_float32():
     text = "g () => (y) { big = Mul(x, x) turned = Transpose(big) y = Sqrt(turned) }"
     for x in (np.float16([[300, 2]]), np.full((20, 20), 300, np.float16)):
         assert_close(Session(onnx_bytes(text, x=x)).run({})["y"], x.T, 0)
+    cast = onnx_bytes("g () => (y) { big = Mul(x, x) y = Cast<to=1>(big) }", x=np.float16([300]))
+    assert Session(cast).run({})["y"] == 90000

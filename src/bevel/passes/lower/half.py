@@ -31,7 +31,7 @@ def in_float32(patch: Patch) -> Replacement:
     if node.op == "Cast":
         if node.output.type.dtype == halves[0].dtype:
             return halves[0]
-        return _before_narrowing(halves[0]) if node.output.type.dtype == np.float32 else None
+        return _before_narrowing(halves[0]) if _widens(node) else None
     if not _takes_wide_forms(node):
         return None
     wide = patch.copy(node, *(_widened(patch, x) if x in halves else x for x in node.inputs))
@@ -48,10 +48,14 @@ def computes_in_half(node: Node) -> bool:
 def would_round_early(node: Node) -> bool:
     """Whether folding a node would round what the same node keeps in float32 when it is fed."""
     if node.meta.get(NARROWS):
-        return any(map(_takes_wide_forms, node.output.readers))
+        return any(_takes_wide_forms(each) or _widens(each) for each in node.output.readers)
     if any(value.constant is None for value in present(node.inputs)):
         return False
     return bool(_halves(node)) and _takes_wide_forms(node)
+
+
+def _widens(node: Node) -> bool:
+    return node.op == "Cast" and node.attributes.get("to") == protos.dtype_to_code(np.float32)
 
 
 def _halves(node: Node) -> list[Value]:
