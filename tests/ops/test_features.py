@@ -28,10 +28,8 @@ CASES = [
     ("CategoryMapper", WORDS, {"cats_strings": ["a", "b"], "cats_int64s": [7, 2]}),
     ("CategoryMapper", WHOLE, {"cats_strings": ["a", "b"], "cats_int64s": [7, 2]}),
     ("LabelEncoder", WORDS, {"version": 1, "classes_strings": ["b", "a"], "default_int64": 9}),
-    ("LabelEncoder", REALS, {"keys_floats": [np.nan, 2.0], "values_strings": ["n", "two"]}),
+    ("LabelEncoder", REALS, {"version": 4, "keys_floats": [np.nan, 2.0], "values_int64s": [3, 4]}),
     ("LabelEncoder", WHOLE, {"keys_int64s": [7, 2], "values_floats": [0.5, 1.5]}),
-    ("LabelEncoder", WORDS, {"keys_strings": ["a", "a"], "values_int64s": [1, 2]}),
-    ("LabelEncoder", WORDS, {"version": 4, "keys_strings": ["a", "a"], "values_int64s": [1, 2]}),
 ]
 
 

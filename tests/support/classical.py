@@ -27,7 +27,7 @@ def ml_model(op, inputs, outputs=1, version=3, **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def both(op, x, outputs=1, backends=("reference",), **attributes):
+def both(op, x, outputs=1, backends=("cpu","reference"), **attributes):
     """Bevel's outputs and ONNX Runtime's."""
     feeds = x if isinstance(x, dict) else {"x": x}
     model = ml_model(op, feeds, outputs, **attributes)
@@ -39,7 +39,7 @@ def random_trees(prefix, targets_of, *, count=11, modes=("LEQ",), signed=True, s
     random, nodes, leaves = np.random.default_rng(seed), [], []
 
     def grow(tree, depth):
-        node = {"treeids": tree, "nodeids": 3 * sum(n["treeids"] == tree for n in nodes)}
+        node = {"treeids": tree, "nodeids": sum(n["treeids"] == tree for n in nodes)}
         node |= {"featureids": int(random.integers(4)), "values": random.integers(-2, 3) / 2}
         node |= {"modes": "LEAF", "truenodeids": 0, "falsenodeids": 0}
         nodes.append(node)

@@ -80,6 +80,8 @@ def convert(port: Port, feed: Any) -> Any:
         if not isinstance(feed, list | tuple):
             raise BevelError(f"input {quoted(port.name)} must be a list, not a {_kind(feed)}")
         return [convert(port._replace(container=inner, shape=None), item) for item in feed]
+    if outermost == "map" and not isinstance(feed, Mapping):
+        raise BevelError(f"input {quoted(port.name)} must be a dict, not a {_kind(feed)}")
     if outermost:
         return feed
     array = feed if type(feed) is np.ndarray else _as_array(port, feed)

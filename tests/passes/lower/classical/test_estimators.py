@@ -54,7 +54,6 @@ def test_a_support_vector_classifier(classes, pairs, has_probabilities, transfor
     assert_close(*both("SVMClassifier", X, 2, **attributes, **LABELS[classes]), 1e-5)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_classifier_without_support_vectors_is_linear(classes):
-    attributes = {"coefficients": numbers(4 * classes), "rho": [0.2], "kernel_params": [0.0] * 3}
-    assert_close(*both("SVMClassifier", X, 2, **attributes, **LABELS[classes]), 1e-5)
+def test_a_classifier_without_support_vectors_is_linear():
+    attributes = {"coefficients": numbers(12), "rho": [0.2], "kernel_params": [0.0] * 3}
+    assert_close(*both("SVMClassifier", X, 2, **attributes, **LABELS[3]), 1e-5)

@@ -47,10 +47,11 @@ def _probit(patch: Patch, p: Value) -> Value:
 
 def both_sides(patch: Patch, score: Value, *, is_probability: bool) -> Value:
     """The scores of two classes, from the one column that holds the second's."""
-    if is_probability:
-        return patch.add("Concat", patch.add("Sub", 1, score), score, axis=1)
+    transform = transform_of(patch)
     pair = patch.add("Mul", score, patch.constant([-1, 1], score.dtype))
-    return transformed(patch, pair) if transform_of(patch) == "LOGISTIC" else pair
+    if is_probability and transform != "LOGISTIC":
+        pair = patch.add("Add", pair, patch.constant([1, 0], score.dtype))
+    return transformed(patch, pair) if transform in ("LOGISTIC", "PROBIT") else pair
 
 
 def labelled(patch: Patch, index: Value) -> Value:

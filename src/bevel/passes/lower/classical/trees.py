@@ -58,11 +58,12 @@ def classify(patch: Patch, x: Value, *, node: Node) -> list[Value]:
     """
     count = len(listed(node, "classlabels")[0])
     y, trees, base = _walked(patch, x, count)
-    scored = np.unique(trees.targets).tolist()
+    y, scored = _raised(patch, y, base), np.unique(trees.targets).tolist()
     if count != 2 or len(scored) != 1:
-        y = _raised(patch, y, base)
         return [best(patch, y), patch.cast(transformed(patch, y), np.float32)]
-    score = _raised(patch, patch.add("Gather", y, scored, axis=1), base[-1:])
+    score = patch.add("Slice", y, scored, [scored[0] + 1], [1])
     is_probability = bool((trees.weights >= 0).all())
     label = labelled(patch, patch.add("Greater", score, 0.5 if is_probability else 0))
-    return [label, patch.cast(both_sides(patch, score, is_probability=is_probability), np.float32)]
+    if scored == [0]:
+        y = both_sides(patch, score, is_probability=is_probability)
+    return [label, patch.cast(y if scored == [0] else transformed(patch, y), np.float32)]
