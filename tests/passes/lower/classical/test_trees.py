@@ -26,7 +26,7 @@ TARGETS = {"one": lambda tree: [0], "in turn": lambda tree: [tree % 3], "all": l
 def test_every_mode_sends_zeros_infinities_and_nan_the_right_way(targets, aggregate, dtype, backend):
     count = 1 if targets == "one" else 4
     attributes = random_trees("target", TARGETS[targets], modes=MODES)
-    attributes |= {"n_targets": count, "base_values": [0.5, 1.0, -1.0, 2.0][:count]}
+    attributes |= {"n_targets": count, "base_values": [0.5, 1.0, -1.0, 0.0][:count]}
     x = edge_rows(dtype)
     pair = both("TreeEnsembleRegressor", x, 1, [backend], aggregate_function=aggregate, **attributes)
     assert_close(*pair, 1e-6)
