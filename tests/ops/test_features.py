@@ -38,7 +38,9 @@ def test_tensors_are_prepared_as_in_onnx_runtime(op, x, attributes):
     assert_close(*both(op, x, **attributes), 1e-6)
 
 
-@pytest.mark.parametrize("labels", [{"classlabels_strings": [*"xyz"]}, {"classlabels_int64s": [4, 2, 9]}])
+@pytest.mark.parametrize(
+    "labels", [{"classlabels_strings": [*"xyz"]}, {"classlabels_int64s": [4, 2, 9]}]
+)
 def test_scores_become_maps_run_after_run(labels):
     model = ml_model("ZipMap", {"x": REALS}, **labels)
     session = Session(model)
@@ -60,7 +62,12 @@ STRING, INT64, FLOAT = TensorProto.STRING, TensorProto.INT64, TensorProto.FLOAT
         ("DictVectorizer", (INT64, FLOAT), {7: 1.5, 1: 2.0}, {"int64_vocabulary": [1, 5, 7]}),
         ("CastMap", (INT64, FLOAT), {7: 1.5, 1: -2.7}, {"cast_to": "TO_INT64"}),
         ("CastMap", (INT64, FLOAT), {2: 1.5}, {"map_form": "SPARSE", "max_map": 4}),
-        ("CastMap", (INT64, FLOAT), {1: 1.5}, {"map_form": "SPARSE", "max_map": 2, "cast_to": "TO_STRING"}),
+        (
+            "CastMap",
+            (INT64, FLOAT),
+            {1: 1.5},
+            {"map_form": "SPARSE", "max_map": 2, "cast_to": "TO_STRING"},
+        ),
     ],
 )
 def test_maps_become_tensors(op, type, given, attributes):

@@ -27,7 +27,7 @@ def ml_model(op, inputs, outputs=1, version=3, **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def both(op, x, outputs=1, backends=("cpu","reference"), **attributes):
+def both(op, x, outputs=1, backends=("cpu", "reference"), **attributes):
     """Bevel's outputs and ONNX Runtime's."""
     feeds = x if isinstance(x, dict) else {"x": x}
     model = ml_model(op, feeds, outputs, **attributes)
@@ -58,7 +58,9 @@ def random_trees(prefix, targets_of, *, count=11, modes=("LEQ",), signed=True, s
     for tree in range(count):
         grow(tree, 0)
     lists = (("nodes", nodes), (prefix, leaves))
-    return {f"{start}_{key}": [row[key] for row in rows] for start, rows in lists for key in rows[0]}
+    return {
+        f"{start}_{key}": [row[key] for row in rows] for start, rows in lists for key in rows[0]
+    }
 
 
 def edge_rows(dtype=np.float32, count=70):

@@ -1,6 +1,7 @@
 """Strings as ONNX Runtime reads, writes and compares them."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -73,3 +74,36 @@ def _normalize(
     stops = set(map(key, stopwords))
     kept = [change(text) for text in x.flat if key(text) not in stops]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    """ONNX Runtime takes RE2's longest match, which is Python's first only in simple patterns."""
+    plain = re.sub(r"\\[^pP]|\[(\\[^pP]|[^]:\\])*\]", "", text)
+    check(not set(plain) & set("(|[\\"), f"the pattern {quoted(text)} has groups or named classes")
+    return re.compile(text, re.ASCII)
+
+
+@meaning("com.microsoft.Tokenizer")
+def _tokenize(
+    x: Array,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> Array:
+    def tokens(text: str) -> list[str]:
+        if tokenexp == "." or tuple(separators) == ("",):
+            return list(text)
+        pieces = _pattern(tokenexp).findall(text) if tokenexp else [text]
+        for separator in map(_pattern, separators):
+            pieces = [part for piece in pieces for part in separator.split(piece)]
+        return [piece for piece in pieces if len(piece) >= max(mincharnum, 1)]
+
+    rows = list(map(tokens, x.flat))
+    if mark and any(rows):
+        rows = [["\x02", *row, "\x03"] for row in rows]
+    width = max(map(len, rows), default=0)
+    padded = [row + [pad_value] * (width - len(row)) for row in rows]
+    return np.array(padded, object).reshape(*x.shape, width)

@@ -18,7 +18,7 @@ from bevel.program.variants import HostLoop, HostStep, Program
 from bevel.runtime.arena import Arena
 from bevel.runtime.binding import Binding, Shortcut
 from bevel.runtime.loops import run_loop
-from bevel.runtime.shortcut import make_shortcut, no_shortcut
+from bevel.runtime.shortcut import has_shortcut, make_shortcut, no_shortcut
 
 OUT_OF_MEMORY = "there is not enough memory to run this feed"
 
@@ -146,7 +146,7 @@ class Executor:
     ) -> None:
         """After a run for the model's own outputs: makes a shortcut for shapes that recur."""
         is_repeated, binding.has_run = binding.has_run, True
-        if is_repeated and binding.variant.is_whole and self.arena_bytes < _LARGE_ARENA_BYTES:
+        if is_repeated and has_shortcut(binding.variant) and self.arena_bytes < _LARGE_ARENA_BYTES:
             binding.shortcut = binding.shortcut or make_shortcut(binding, inputs, arrays, outputs)
             self.shortcut = binding.shortcut
 

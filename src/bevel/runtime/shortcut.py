@@ -14,7 +14,7 @@ this writes the following, in which names and shapes from the model are data and
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -22,12 +22,19 @@ from typing import Any
 import numpy as np
 
 from bevel.graph import Array
-from bevel.program.arrays import CONTIGUOUS_AND_ALIGNED
+from bevel.program.arrays import CONTIGUOUS_AND_ALIGNED, detached, well_formed
+from bevel.program.variants import HostLoop, Variant
 from bevel.runtime.binding import Binding, Shortcut
 
 
 def no_shortcut(feeds: Mapping[str, Any]) -> None:
     return None
+
+
+def has_shortcut(variant: Variant) -> bool:
+    """Whether a run of it needs no other variant."""
+    loops = (isinstance(step.function, HostLoop) for step in variant.host_steps)
+    return variant.tail is None and not any(loops)
 
 
 def make_shortcut(
@@ -58,15 +65,27 @@ def make_shortcut(
         lines.append(f"v{slot} = empty({constant(shape)}, {constant(dtype)})")
         unclaimed.add(slot)
     for step, (launch, _) in zip(variant.steps, binding.steps, strict=True):
-        lines.append(f"{constant(launch)}(({''.join(f'v{slot}, ' for slot in step.slots)}))")
-    results = []
-    for name, slot in zip(outputs, variant.results, strict=True):
-        results.append(f"{constant(name)}: v{slot}{'' if slot in unclaimed else '.copy()'}")
-        unclaimed.discard(slot)
-    lines.append(f"return {{{', '.join(results)}}}")
+        lines.append(f"{constant(launch)}(({_listed(step.slots)}))")
+    for host in variant.host_steps:
+        call = f"{constant(host.function)}([{_listed(host.inputs)}])"
+        lines.append(f"{_listed(host.outputs)} = map({constant(well_formed)}, {call})")
+    if variant.host_steps:
+        given = _listed(range(len(inputs)))
+        owned = f"{constant(detached)}([{_listed(variant.results)}], [{given}])"
+        lines.append(f"return dict(zip({constant(outputs)}, {owned}))")
+    else:
+        results = []
+        for name, slot in zip(outputs, variant.results, strict=True):
+            results.append(f"{constant(name)}: v{slot}{'' if slot in unclaimed else '.copy()'}")
+            unclaimed.discard(slot)
+        lines.append(f"return {{{', '.join(results)}}}")
     exec(_compiled("\n    ".join(["def run(feeds):", *lines])), scope)
     shortcut: Shortcut = scope.pop("run")
     return shortcut
+
+
+def _listed(slots: Iterable[int]) -> str:
+    return "".join(f"v{slot}, " for slot in slots)
 
 
 @lru_cache(maxsize=64)

@@ -21,9 +21,9 @@ class Reference:
         return Interpreted(partition)
 
     def interpret(self, partition: Graph) -> Interpret:
-        from bevel.backends.reference.interpreter import Interpreted
+        from bevel.backends.reference.interpreter import Interpreted, OneNode
 
-        return Interpreted(partition).run
+        return OneNode(partition) if len(partition) == 1 else Interpreted(partition).run
 
 
 def create(options: Options) -> Reference:

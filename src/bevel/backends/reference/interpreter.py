@@ -90,3 +90,27 @@ class Interpreted(Compiled):
                     f"{target.shape}, but the reference backend made it {np.shape(result)}"
                 )
             np.copyto(target, result, casting="unsafe")
+
+
+class OneNode:
+    """As `Interpreted.run` for a graph of one node, without the time that bookkeeping takes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        (self._node,) = graph
+        self._given = [None, *(value.data for value in graph.constants)]
+        order: list[Value | None] = [None, *graph.constants, *graph.inputs]
+        self._reads = list(map(order.index, self._node.inputs))
+        self._writes = list(map(self._node.outputs.index, graph.outputs))
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        arrays = [*self._given, *inputs]
+        results = self._evaluate([arrays[index] for index in self._reads])
+        return [results[index] for index in self._writes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneNode, (self._graph,)
+
+    @lazy
+    def _evaluate(self) -> Evaluator:
+        return evaluator(self._node)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from bevel.compiler.placement import Placer
 from bevel.compiler.specialize.inputs import Inputs, checkpoint
 from bevel.compiler.specialize.scans import scan_to_loop
@@ -37,6 +39,7 @@ from bevel.graph import (
     present,
 )
 from bevel.ops import infer_node
+from bevel.ops.protos import dtype_to_code
 from bevel.ops.registry import NoRule
 from bevel.passes.fold import fold_node
 from bevel.passes.inline import inline_branch
@@ -92,6 +95,8 @@ class Specialization:
     def _visit(self, node: Node) -> Sequence[Node]:
         """Settles one node, and gives any that have taken its place."""
         if not self._late.isdisjoint(node.inputs):
+            if _changes_nothing(node) and self.placer.pin(node) is None:
+                return _bypass(node)
             return self._set_aside(node, self.blocked)
         try:
             if node.op == "If":
@@ -213,6 +218,15 @@ class Specialization:
         if limit.known is None:
             raise NotStatic(limit)
         return slice_as_gather(node, self.graph.inputs[0], limit.known.item())
+
+
+def _changes_nothing(node: Node) -> bool:
+    """Converters end a classifier with these, which would cost its labels a segment."""
+    if len(node.inputs) != 1 or len(node.outputs) != 1 or None in (*node.inputs, *node.outputs):
+        return False
+    is_text = present(node.inputs)[0].type.dtype == object
+    to_text = node.op == "Cast" and node.attributes.get("to") == dtype_to_code(np.dtype(object))
+    return node.op == "Identity" or (is_text and to_text)
 
 
 def _bypass(identity: Node) -> tuple[()]:

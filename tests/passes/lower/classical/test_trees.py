@@ -23,12 +23,16 @@ TARGETS = {"one": lambda tree: [0], "in turn": lambda tree: [tree % 3], "all": l
         ("all", "MAX", np.float64),
     ],
 )
-def test_every_mode_sends_zeros_infinities_and_nan_the_right_way(targets, aggregate, dtype, backend):
+def test_every_mode_sends_zeros_infinities_and_nan_the_right_way(
+    targets, aggregate, dtype, backend
+):
     count = 1 if targets == "one" else 4
     attributes = random_trees("target", TARGETS[targets], modes=MODES)
     attributes |= {"n_targets": count, "base_values": [0.5, 1.0, -1.0, 0.0][:count]}
     x = edge_rows(dtype)
-    pair = both("TreeEnsembleRegressor", x, 1, [backend], aggregate_function=aggregate, **attributes)
+    pair = both(
+        "TreeEnsembleRegressor", x, 1, [backend], aggregate_function=aggregate, **attributes
+    )
     assert_close(*pair, 1e-6)
 
 
@@ -39,7 +43,9 @@ def test_every_mode_sends_zeros_infinities_and_nan_the_right_way(targets, aggreg
 def test_a_regressor_transforms_its_sums(transform, targets):
     attributes = random_trees("target", lambda tree: [tree % 2 % targets], signed=False)
     x = edge_rows()
-    pair = both("TreeEnsembleRegressor", x, n_targets=targets, post_transform=transform, **attributes)
+    pair = both(
+        "TreeEnsembleRegressor", x, n_targets=targets, post_transform=transform, **attributes
+    )
     assert_close(*pair, 1e-4)
 
 

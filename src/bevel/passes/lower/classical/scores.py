@@ -40,7 +40,9 @@ def _probit(patch: Patch, p: Value) -> Value:
     x = patch.add("Sub", patch.add("Mul", p, 2), 1)
     log = patch.add("Log", patch.add("Mul", patch.add("Sub", 1, x), patch.add("Add", x, 1)))
     v = patch.add("Add", patch.add("Mul", log, 0.5), 2 / (math.pi * _WINITZKI))
-    root = patch.add("Sqrt", patch.add("Sub", patch.add("Mul", v, v), patch.add("Div", log, _WINITZKI)))
+    root = patch.add(
+        "Sqrt", patch.add("Sub", patch.add("Mul", v, v), patch.add("Div", log, _WINITZKI))
+    )
     size = patch.add("Sqrt", patch.add("Mul", patch.add("Sub", root, v), 2))
     return patch.add("Mul", patch.add("Sign", x), size)
 

@@ -90,7 +90,9 @@ def classify(
     similar = _similarities(patch, x, sum(vectors_per_class))
     duels = _duels(coefficients, vectors_per_class)
     scores = weighted(patch, similar, duels.ravel().tolist(), len(duels), rho)
-    first, second = (np.eye(classes, dtype=np.float32)[side] for side in np.triu_indices(classes, 1))
+    first, second = (
+        np.eye(classes, dtype=np.float32)[side] for side in np.triu_indices(classes, 1)
+    )
     won = patch.cast(patch.add("Greater", scores, 0), np.float32)
     label = best(patch, patch.add("Add", patch.add("MatMul", won, first - second), second.sum(0)))
     if prob_a:

@@ -50,7 +50,9 @@ def forest_tables(trees: Trees, target_count: int, combine: str) -> list[Array]:
     used, columns = np.unique(np.append(splits.columns, -1), return_inverse=True)
     nodes = np.zeros(len(seated) // 2 * PAIR, held.dtype)
     nodes[slots + COLUMN], nodes[slots + THRESHOLD] = columns[seated], held[seated]
-    nodes[slots + CHILD] = np.where(is_leaf[seated], slots, (np.cumsum(~is_leaf) - 1)[seated] * PAIR)
+    nodes[slots + CHILD] = np.where(
+        is_leaf[seated], slots, (np.cumsum(~is_leaf) - 1)[seated] * PAIR
+    )
     listed = (slots[first_root:][: len(roots)], depths[roots], tree_targets[roots].clip(min=0))
     tables = [np.stack(np.divmod(used[1:], 2), axis=1), nodes, np.stack(listed, axis=1)]
     return [*tables, results] if is_dense else tables
