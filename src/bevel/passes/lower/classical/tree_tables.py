@@ -1,6 +1,7 @@
 """Trees as the tables that `bevel.Forest` walks."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -103,7 +104,7 @@ def _ranges(trees: Trees, node: int) -> list[tuple[int, int]]:
     for key in np.unique(keys_of(values[~np.isnan(values)])).tolist():
         starts |= {key: inside, key + 1: outside}
     steps = list(starts.items())
-    changes = [b for a, b in zip(steps, steps[1:], strict=False) if a[1] != b[1]]
+    changes = [b for a, b in pairwise(steps) if a[1] != b[1]]
     return [steps[0], *(changes or steps[1:2])]
 
 
