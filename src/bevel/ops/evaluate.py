@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
+from itertools import chain, repeat
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from bevel.errors import BevelError, printable, quoted
-from bevel.graph import Node, present
+from bevel.graph import Node, Value, present
 from bevel.ops import protos
 from bevel.ops.registry import MEANINGS, Unhandled
 
@@ -40,11 +40,14 @@ def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
 
 
 def by_meaning(node: Node) -> Evaluator:
+    meaning = MEANINGS.get(node.op)
+    keywords = meaning.keywords(node) if meaning else {}
+
     def compute(arrays: Sequence[Any]) -> list[Any]:
-        if node.op not in MEANINGS:
+        if meaning is None:
             raise Unhandled
-        results = MEANINGS[node.op](node, *arrays)
-        return list(results) if isinstance(results, list | tuple) else [results]
+        results = meaning.function(*arrays, **keywords)
+        return list(results) if isinstance(results, (list, tuple)) else [results]
 
     return compute
 
@@ -57,25 +60,23 @@ def by_reference(node: Node) -> Evaluator:
 def first_of(node: Node, ways: Sequence[Evaluator]) -> Evaluator:
     """Takes the first way that does not raise `Unhandled`, and names the node in any error."""
 
+    @np.errstate(all="ignore")
     def compute(arrays: Sequence[Any]) -> list[Any]:
         for way in ways[:-1]:
-            with suppress(Unhandled):
+            try:
                 return way(arrays)
+            except Unhandled:
+                continue
         return ways[-1](arrays)
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         try:
-            with np.errstate(all="ignore"):
-                results = compute(arrays)
+            results = compute(arrays)
         except Exception as error:  # The reference implementation may raise anything at all.
             cause = error if isinstance(error, BevelError) else error.__cause__ or error
             text = printable(str(cause).strip().partition("\n")[0][:300]) or type(cause).__name__
             raise BevelError(f"{node}: {text.removeprefix(f'{node}: ')}") from None
-        results += [None] * (len(node.outputs) - len(results))
-        return [
-            None if value is None else _conformed(result, value.type)
-            for value, result in zip(node.outputs, results, strict=False)
-        ]
+        return list(map(_conformed, node.outputs, chain(results, repeat(None))))
 
     return run
 
@@ -93,11 +94,13 @@ def unknown_operator(node: Node) -> str | None:
     return None
 
 
-def _conformed(result: Any, declared: Any) -> Any:
+def _conformed(value: Value | None, result: Any) -> Any:
     """NumPy gives scalars for arrays of rank 0, and the reference sometimes a wider type."""
-    if not isinstance(result, np.ndarray | np.generic):
-        return result
-    array = np.asarray(result)
+    if value is None or not isinstance(result, (np.ndarray, np.generic)):
+        return value and result
+    array, declared = np.asarray(result), value.type
+    if array.dtype is declared.dtype:
+        return array
     if array.dtype.kind == "U":
         return array.astype(object)
     known = declared.dtype is not None and not declared.container

@@ -117,6 +117,11 @@ def _in_range(indices: Array, size: int) -> Array:
 @meaning("Gather")
 def _gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = axis_of(axis, x.ndim)
+    if x.size and x.flags.c_contiguous:  # `take` is quick, but it would copy any other array.
+        try:
+            return np.asarray(x.take(indices, axis), x.dtype)
+        except IndexError:
+            pass
     places: Any = (*[slice(None)] * axis, _in_range(indices, x.shape[axis]), ...)
     return np.asarray(x[places], x.dtype)
 

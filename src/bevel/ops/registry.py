@@ -53,13 +53,16 @@ class NodeFunction:
         return frozenset(inspect.signature(self.function).parameters)
 
     def __call__(self, node: Node, *args: Any) -> Any:
+        return self.function(*args, **self.keywords(node))
+
+    def keywords(self, node: Node) -> dict[str, Any]:
         names = self._names
         keywords = {name: a for name, a in node.attributes.items() if name in names}
         if "node" in names:
             keywords["node"] = node
         if "facts" in names:
             keywords["facts"] = node.graph.facts
-        return self.function(*args, **keywords)
+        return keywords
 
 
 RULES: dict[str, NodeFunction] = {}

@@ -23,7 +23,7 @@ def is_well_formed(value: Any) -> bool:
 
 def well_formed(value: Any) -> Any:
     """A tensor as a well-formed array, copied only if need be; anything else as it is."""
-    if is_well_formed(value) or not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, (np.ndarray, np.generic)) or is_well_formed(value):
         return value
     array = np.asarray(value)
     if array.dtype.kind in "US":
@@ -39,6 +39,9 @@ def detached(results: Sequence[Any], others: Iterable[Any]) -> list[Any]:
     listed_bytes = 0
     for result in results:
         if isinstance(result, list):
+            if result and type(result[0]) is dict:  # Maps are made anew by each run.
+                owned.append(result)
+                continue
             listed_bytes += sum(getattr(item, "nbytes", 0) for item in result)
             ARENA_BYTES.check(listed_bytes, "the size in bytes of the sequences among the results")
         is_own = (
