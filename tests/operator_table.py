@@ -51,7 +51,7 @@ def table():
         "| Operator | On `cpu` | Types of the first input | Shape rule |",
         "|---|---|---|---|",
         *filter(None, rows.values()),
-        f"\nOn the `reference` backend alone: {others}, and the `ai.onnx.ml` operators.",
+        f"\nOn the `reference` backend alone: {others}.",
         f"{' and '.join(LACKING)} need the `onnxruntime` backend.\n",
     ]
     return "\n".join(lines)

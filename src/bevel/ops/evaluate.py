@@ -103,8 +103,9 @@ def _conformed(value: Value | None, result: Any) -> Any:
         return array
     if array.dtype.kind == "U":
         return array.astype(object)
-    known = declared.dtype is not None and not declared.container
-    widened = known and array.dtype.kind in "iuf" and declared.dtype.kind == array.dtype.kind
+    if declared.dtype is None or declared.container:
+        return array
+    widened = array.dtype.kind in "iuf" and declared.dtype.kind == array.dtype.kind
     return array.astype(declared.dtype, copy=False) if widened else array
 
 

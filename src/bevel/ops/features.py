@@ -16,7 +16,7 @@ from bevel.ops.registry import meaning, rule
 _FLOAT, _INT, _STRING = np.dtype(np.float32), np.dtype(np.int64), np.dtype(object)
 _LISTS = {"strings": _STRING, "int64s": _INT, "ints": _INT, "floats": _FLOAT}
 _DEFAULTS = {"O": ("string", "_Unused"), "i": ("int64", -1), "f": ("float", -0.0)}
-_CASTS = {"TO_FLOAT": _FLOAT, "TO_INT64": _INT, "TO_STRING": _STRING}
+_CASTS: dict[str, DType] = {"TO_FLOAT": _FLOAT, "TO_INT64": _INT, "TO_STRING": _STRING}
 
 
 def listed(node: Node, prefix: str) -> tuple[Sequence[Any], DType]:

@@ -39,7 +39,7 @@ def emit_forest(
     # The trees that fill the last group up are walked, and their results go to a spare target.
     groups[-1, 2, (len(trees) - 1) % _ABREAST + 1 :] = targets
     lanes = s.target.lanes * 4 // x.dtype.itemsize
-    span = int(ceil_div(targets, lanes)) * lanes
+    span = targets + -targets % lanes
     table = Tensor.of(np.pad(leaves[0], [(0, 0), (0, span - targets)])) if leaves else None
     (rows, features), width = x.shape, 1 + len(present(node.inputs)[1].contents)
     block = min(max(_KEY_BYTES // (width * x.dtype.itemsize), 4), _MOST_ROWS)
