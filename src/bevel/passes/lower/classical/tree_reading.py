@@ -33,8 +33,8 @@ class Trees(NamedTuple):
 
 def numbers(attributes: Mapping[str, Any], name: str, dtype: Any = np.int64) -> Array:
     given = attributes.get(f"{name}_as_tensor", attributes.get(name, ()))
-    found: Array = np.asarray(given).astype(dtype)
-    return found.ravel()
+    found: Array = np.asarray(given).astype(dtype).ravel()
+    return found
 
 
 def _columns(attributes: Mapping[str, Any], count: int, *names: str) -> list[Array]:
