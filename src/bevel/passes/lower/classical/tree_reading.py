@@ -33,8 +33,7 @@ class Trees(NamedTuple):
 
 def numbers(attributes: Mapping[str, Any], name: str, dtype: Any = np.int64) -> Array:
     given = attributes.get(f"{name}_as_tensor", attributes.get(name, ()))
-    found: Array = np.asarray(given).astype(dtype).ravel()
-    return found
+    return np.array(given, dtype).ravel()
 
 
 def _columns(attributes: Mapping[str, Any], count: int, *names: str) -> list[Array]:
@@ -42,7 +41,6 @@ def _columns(attributes: Mapping[str, Any], count: int, *names: str) -> list[Arr
     found = [numbers(attributes, name) for name in names]
     for name, column in zip(names, found, strict=True):
         check(len(column) == count, f"{name} has {len(column)} entries where it needs {count}")
-    return found
 
 
 def _nan_is_true(attributes: Mapping[str, Any], count: int) -> Array:
@@ -71,7 +69,8 @@ def read_by_ids(attributes: Mapping[str, Any], prefix: str, dtype: DType) -> Tre
         found = np.searchsorted(sorted_names, tree + 1j * id).clip(max=count - 1)
         for n in np.flatnonzero(sorted_names[found] != tree + 1j * id)[:1]:
             raise BevelError(f"tree {tree[n]} has no node {id[n]}")
-        return order[found]
+        places: Array = order[found]
+        return places
 
     children = (place(trees, np.where(modes == LEAF, ids, side)) for side in (if_true, if_false))
     roots = np.sort(np.unique(trees, return_index=True)[1])
