@@ -41,6 +41,7 @@ def _columns(attributes: Mapping[str, Any], count: int, *names: str) -> list[Arr
     found = [numbers(attributes, name) for name in names]
     for name, column in zip(names, found, strict=True):
         check(len(column) == count, f"{name} has {len(column)} entries where it needs {count}")
+    return found
 
 
 def _nan_is_true(attributes: Mapping[str, Any], count: int) -> Array:
