@@ -88,3 +88,16 @@ def test_a_change_that_lets_a_neighbour_match_is_followed_up_without_a_second_wa
     apply(graph, [cancel])
     assert ops(graph) == ["Neg"]
     assert len(visits) == 1500
+
+
+def test_a_rewrite_that_declines_leaves_its_reason_and_nothing_else(caplog):
+    @rewrite(X * GATE)
+    def fussy(match):
+        match.add("Neg", match[X])
+        return "it is Tuesday"
+
+    graph = gated()
+    with caplog.at_level("DEBUG", "bevel.rewrite"):
+        assert apply(graph, [fussy]) == 0
+    assert ops(graph) == ["Sigmoid", "Mul"]
+    assert caplog.messages == [f"fussy declines {graph.outputs[0].producer}: it is Tuesday"]

@@ -85,7 +85,7 @@ def _curves(match: Match, ops: Sequence[str]) -> Iterator[Node]:
 
 
 @rewrite(Op(_ARITHMETIC))
-def gelu(match: Match) -> Value | None:
+def gelu(match: Match) -> Value | str:
     forms: dict[str, tuple[str, Polynomial]] = {
         "Erf": ("none", {(1, 0): math.sqrt(0.5)}),
         "Tanh": ("tanh", {(1, 0): _ROOT, (3, 0): _ROOT * 0.044715}),
@@ -94,16 +94,16 @@ def gelu(match: Match) -> Value | None:
         approximate, inside = forms[curve.op]
         if x := _argument(match.node.output, curve, inside, {(1, 0): 0.5, (1, 1): 0.5}):
             return match.add("Gelu", x, approximate=approximate)
-    return None
+    return "the arithmetic is not GELU's"
 
 
 @rewrite(Op(["Mul", "Div"]))
-def hard_swish(match: Match) -> Value | None:
+def hard_swish(match: Match) -> Value | str:
     for clip in _curves(match, ["Clip"]):
         x = _argument(match.node.output, clip, {(1, 0): 1, (0, 0): 3}, {(1, 1): 1 / 6})
         if x is not None and (scalar(clip.input(1)), scalar(clip.input(2))) == (0, 6):
             return match.add("HardSwish", x)
-    return None
+    return "the arithmetic is not HardSwish's"
 
 
 ACTIVATIONS = (gelu, hard_swish)

@@ -25,14 +25,18 @@ WEIGHTS = SOFTMAX | GUARDED
 
 
 @rewrite(Op("MatMul", WEIGHTS | Op(RESHAPES, WEIGHTS), V))
-def attention(match: Match) -> Value | None:
+def attention(match: Match) -> Value | str:
     return _fused(match, outputs=1)
 
 
 @rewrite(Op("MatMul", SOFTMAX | Op(RESHAPES, SOFTMAX), V), shared=True)
-def attention_with_weights(match: Match) -> Value | None:
+def attention_with_weights(match: Match) -> Value | str:
     """Many models give the weights out too. They become the fused node's second output."""
-    return None if _depends_on(match[V], match[SOFTMAX]) else _fused(match, outputs=2)
+    return (
+        "the values depend on the weights"
+        if _depends_on(match[V], match[SOFTMAX])
+        else _fused(match, outputs=2)
+    )
 
 
 def _depends_on(later: Value, earlier: Value) -> bool:
@@ -44,19 +48,19 @@ def _depends_on(later: Value, earlier: Value) -> bool:
     return later in reached
 
 
-def _fused(match: Match, outputs: int) -> Value | None:
+def _fused(match: Match, outputs: int) -> Value | str:
     scores, weights, result = match[SCORES], present(match.node.inputs)[0], match.node.output
     axis = match.producer(SOFTMAX).attributes.get("axis", -1)
     if scores.dtype != np.float32 or scores.rank < 2 or axis % scores.rank != scores.rank - 1:
-        return None
+        return "the softmax is not over float32 rows"
     if not _same_matrices(weights, scores) or weights.shape[:-1] != result.shape[:-1]:
-        return None
+        return "the weights are regrouped or broadcast"
     path = next(_paths_to_matmul(scores, _MOST_STEPS), None)
     if path is None:
-        return None
+        return "no product leads to the scores alone"
     queries, keys = present(_producer(path[0]).inputs)
     if min(queries.rank, keys.rank, match[V].rank) < 2:
-        return None
+        return "an operand is a vector"
     queries, query_scale = _unscaled(match, queries)
     keys, key_scale = _unscaled(match, keys)
     frame = _frame([*path[::-1], source(queries, RESHAPES) or queries], scores)
@@ -65,10 +69,10 @@ def _fused(match: Match, outputs: int) -> Value | None:
     v = _by_heads(match, match[V], weights, frame)
     masking = _scale_and_mask(match, path, frame)
     if q is None or k is None or v is None or masking is None or q.shape[:2] != frame:
-        return None
+        return "the heads or the mask do not line up"
     k, v = _unrepeated(match, k, v)
     if k.shape[:2] != v.shape[:2]:
-        return None
+        return "keys and values have different heads"
     scale, masks = masking
     scale *= query_scale * key_scale
     node = match.add_node("bevel.Attention", q, k, v, *masks, scale=scale, outputs=outputs)
@@ -76,7 +80,7 @@ def _fused(match: Match, outputs: int) -> Value | None:
     if shown:
         match.replace(match[SOFTMAX], match.reshape(shown[0], scores.shape))
     guarded = _with_zeroed_rows(match, y, v) if GUARDED in match else y
-    return guarded and match.reshape(guarded, result.shape)
+    return match.reshape(guarded, result.shape) if guarded else "its empty rows are not zeroed"
 
 
 def _producer(value: Value) -> Node:

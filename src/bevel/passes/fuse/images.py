@@ -13,24 +13,24 @@ RESIZED = Op("Resize", X)
 
 
 @rewrite(Op("AveragePool", X))
-def pool_of_whole_image(match: Match) -> Value | None:
+def pool_of_whole_image(match: Match) -> Value | str:
     x, frame = match[X], window(match.node)
     has_margins = any(amount != 0 for amount in (*frame.pads_before, *frame.pads_after))
     if has_margins or not frame.kernel == tuple(frame.extents) == x.shape[2:]:
-        return None
+        return "its window is not the image"
     return match.add("ReduceMean", x, list(range(2, x.rank)))
 
 
 @rewrite(Op("Conv", RESIZED, W))
-def pointwise_conv_before_resize(match: Match) -> Value | None:
+def pointwise_conv_before_resize(match: Match) -> Value | str:
     """Each new pixel is a weighted mean of old ones, so the two commute."""
     conv, resize = match.node, match.producer(RESIZED)
     frame, (filters, depth, *_) = window(conv), match.array(W).shape
     is_pointwise = {*frame.kernel, *frame.strides} == {1}
     if not is_pointwise or conv.output.shape[2:] != resize.output.shape[2:] or filters > 2 * depth:
-        return None
+        return "the convolution is not pointwise, or widens much"
     if not _only_enlarges(resize):
-        return None
+        return "the resize does not only enlarge"
     small = match.copy(conv, match[X], *conv.inputs[1:]).output
     if resize.input(2) is not None and present(resize.inputs[2:])[0].size != 0:
         return match.copy(resize, small, *resize.inputs[1:]).output

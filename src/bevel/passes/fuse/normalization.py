@@ -33,10 +33,10 @@ def _over_root(numerator: Pattern, x: Pattern) -> Pattern:
     return numerator / root | numerator * inverse | numerator * (inverse * GAIN)
 
 
-def _normalized(match: Match, op: str, *means: Pattern) -> Value | None:
+def _normalized(match: Match, op: str, *means: Pattern) -> Value | str:
     axes, epsilon = _common_axes(match, *means), scalar(match[EPSILON])
     if axes is None or epsilon is None or match[X].dtype != np.float32:
-        return None
+        return "it is not float32, over one set of axes"
     y = normalize(match, op, match[X], axes, epsilon)
     y = match.add("Mul", y, match[GAIN]) if GAIN in match else y
     return match.add("Add", y, match[OFFSET]) if OFFSET in match else y
@@ -55,12 +55,12 @@ DISTRIBUTED = X * FACTOR + (OFFSET - MEAN * FACTOR | Op("Neg", MEAN) * FACTOR)
 
 
 @rewrite(_over_root(CENTRED, VARIANCE + EPSILON) | DISTRIBUTED)
-def layer_normalization(match: Match) -> Value | None:
+def layer_normalization(match: Match) -> Value | str:
     return _normalized(match, "LayerNormalization", MEAN, SPREAD, MEAN_SQUARE)
 
 
 @rewrite(_over_root(X, MEAN_SQUARE + EPSILON))
-def rms_normalization(match: Match) -> Value | None:
+def rms_normalization(match: Match) -> Value | str:
     return _normalized(match, "RMSNormalization", MEAN_SQUARE)
 
 
@@ -69,21 +69,21 @@ NORMAL = Op(["LayerNormalization", "RMSNormalization"], X, SCALE)
 
 
 @rewrite(NORMAL * VECTOR | NORMAL + VECTOR)
-def absorb_scale_or_bias(match: Match) -> Value | None:
+def absorb_scale_or_bias(match: Match) -> Value | str:
     norm, scale, vector = match.producer(NORMAL), match.array(SCALE), match.array(VECTOR)
     bias = norm.input(2)
     along_last_axis = vector.size == 1 or vector.shape[-1:] == (vector.size,) == scale.shape
     if not along_last_axis or scale.shape != match[X].shape[-1:] or len(norm.outputs) > 1:
-        return None
+        return "the vector is not along the last axis"
     if norm.attributes.get("axis", -1) % match[X].rank != match[X].rank - 1:
-        return None
+        return "it normalizes several axes"
     if (bias is not None and bias.constant is None) or not np.isfinite(vector).all():
-        return None
+        return "the bias is computed, or the vector is not finite"
     vector = np.broadcast_to(vector.reshape(-1), scale.shape)
     if match.node.op == "Mul":
         return match.copy(norm, match[X], scale * vector, bias and bias.contents * vector).output
     if norm.op == "RMSNormalization":
-        return None
+        return "RMSNormalization has no bias"
     return match.copy(norm, match[X], match[SCALE], vector + (bias.contents if bias else 0)).output
 
 
@@ -94,14 +94,14 @@ TOTAL = Op("ReduceSum", POWERS)
 
 
 @rewrite(POWERS / TOTAL | POWERS * Op("Reciprocal", TOTAL) | SHIFTED - Op("Log", TOTAL))
-def softmax(match: Match) -> Value | None:
+def softmax(match: Match) -> Value | str:
     x, axes = match[X], _common_axes(match, PEAK, TOTAL)
     op = "LogSoftmax" if match.node.op == "Sub" else "Softmax"
     if axes is None or len(axes) > 1:
-        return None
+        return "it is not over one axis"
     if x.dtype == np.float32:
         return match.add(op, x, axis=axes[0])
-    return spelled_softmax(match, op, x, axes[0]) if op == "LogSoftmax" else None
+    return spelled_softmax(match, op, x, axes[0]) if op == "LogSoftmax" else "it is not float32"
 
 
 NORMALIZATIONS = (layer_normalization, rms_normalization, absorb_scale_or_bias, softmax)

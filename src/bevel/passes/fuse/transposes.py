@@ -50,25 +50,25 @@ def _untransposed(match: Match, x: Value, order: tuple[int, ...]) -> Value | Non
 
 
 @rewrite(Op([*having("elementwise"), "Concat"]))
-def past_elementwise(match: Match) -> Value | None:
+def past_elementwise(match: Match) -> Value | str:
     node = match.node
     orders = (_order(x) for x in present(node.inputs) if x.rank == node.output.rank)
     order = next(filter(None, orders), None)
     if order is None:
-        return None
+        return "no input is transposed"
     inputs = [x and _untransposed(match, x, order) for x in node.inputs]
     if len(present(inputs)) != len(present(node.inputs)):
-        return None
+        return "another input would need transposing"
     changes = {"axis": order[node.attributes["axis"]]} if node.op == "Concat" else {}
     return match.transpose(match.copy(node, *inputs, **changes).output, order)
 
 
 @rewrite(Op(["QuantizeLinear", "DequantizeLinear"], TRANSPOSED), shared=True)
-def past_quantization(match: Match) -> Value | None:
+def past_quantization(match: Match) -> Value | str:
     node, order = match.node, _matched_order(match)
     scale = present(node.inputs)[1]
     if scale.rank > 1 or node.attributes.get("block_size", 0):
-        return None
+        return "its scales are in blocks"
     changes = {} if scale.size == 1 else {"axis": order[node.attributes.get("axis", 1)]}
     return match.transpose(match.copy(node, match[X], *node.inputs[1:], **changes).output, order)
 
@@ -81,31 +81,31 @@ def past_split(match: Match) -> list[Value | None]:
 
 
 @rewrite(Op("Slice", TRANSPOSED), shared=True)
-def past_slice(match: Match) -> Value | None:
+def past_slice(match: Match) -> Value | str:
     node, order = match.node, _matched_order(match)
     starts, ends, axes, steps = (node.input(index) for index in range(1, 5))
     if starts is None or (axes is not None and axes.constant is None):
-        return None
+        return "its axes are not constant"
     sliced = range(len(starts.contents)) if axes is None else axes.contents
     moved = np.array([order[axis] for axis in sliced], starts.dtype)
     return match.transpose(match.copy(node, match[X], starts, ends, moved, steps).output, order)
 
 
 @rewrite(Op("Pad", TRANSPOSED), shared=True)
-def past_pad(match: Match) -> Value | None:
+def past_pad(match: Match) -> Value | str:
     node, order = match.node, _matched_order(match)
     if node.input(1) is None:
-        return None
+        return "its pads are an attribute"
     before, after = (_undone(amounts, order) for amounts in movement.pad_amounts(node))
     return match.transpose(match.copy(node, match[X], before + after, node.input(2)).output, order)
 
 
 @rewrite(Op(REDUCTIONS, TRANSPOSED), shared=True)
-def past_reduction(match: Match) -> Value | None:
+def past_reduction(match: Match) -> Value | str:
     node, order = match.node, _matched_order(match)
     axes = sorted(order[axis] for axis in reductions.reduced_axes(node))
     if not axes:
-        return None
+        return "it reduces nothing"
     keepdims = node.attributes.get("keepdims", 1)
     kept = [axis for axis in order if keepdims or axis not in axes]
     reduced = match.add(node.op, match[X], axes, keepdims=keepdims)
@@ -113,11 +113,11 @@ def past_reduction(match: Match) -> Value | None:
 
 
 @rewrite(Op("Resize", TRANSPOSED), shared=True)
-def past_resize(match: Match) -> Value | None:
+def past_resize(match: Match) -> Value | str:
     node, order = match.node, _matched_order(match)
     mode = node.attributes.get("coordinate_transformation_mode")
     if node.version < 11 or mode == "tf_crop_and_resize":
-        return None
+        return "it is an old or a cropping Resize"
     if "axes" in node.attributes:
         axes = tuple(order[axis] for axis in node.attributes["axes"])
         resized = match.copy(node, match[X], *node.inputs[1:], axes=axes)
@@ -128,7 +128,7 @@ def past_resize(match: Match) -> Value | None:
         elif scales is not None and scales.constant is not None:
             scales = match.constant(scales.constant[np.argsort(order)])
         else:
-            return None
+            return "its scales are not constant"
         resized = match.copy(node, match[X], node.input(1), scales, sizes)
     return match.transpose(resized.output, order)
 

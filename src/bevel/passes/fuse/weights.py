@@ -68,23 +68,23 @@ CONV = Op(["Conv", "ConvTranspose"], X, W)
 
 
 @rewrite(CONV * C | CONV / C)
-def scale_after_conv(match: Match) -> Value | None:
+def scale_after_conv(match: Match) -> Value | str:
     conv = match.producer(CONV)
     factor, bias = _factor(match, match.node.op, conv.output, 1), conv.input(2)
     if factor is None or match[W].size == 0 or (bias is not None and bias.constant is None):
-        return None
+        return "it is no fixed factor for each channel"
     weights = scaled_filters(conv, match.array(W), factor, 0 if conv.op == "Conv" else 1)
     if _underflows(match.array(W), weights, factor):
-        return None
+        return "the weights would underflow"
     return match.copy(conv, match[X], weights, bias and bias.contents * factor).output
 
 
 @rewrite(CONV + C | CONV - C)
-def shift_after_conv(match: Match) -> Value | None:
+def shift_after_conv(match: Match) -> Value | str:
     conv = match.producer(CONV)
     shift, bias = _shift(match, conv.output, 1), conv.input(2)
     if shift is None or (bias is not None and bias.constant is None):
-        return None
+        return "it is no fixed shift for each channel"
     return match.copy(conv, match[X], match[W], shift + (bias.contents if bias else 0)).output
 
 
@@ -92,15 +92,15 @@ SCALED = X * C | X / C
 
 
 @rewrite(Op(["Conv", "ConvTranspose"], SCALED, W))
-def scale_before_conv(match: Match) -> Value | None:
+def scale_before_conv(match: Match) -> Value | str:
     """Padding does not stand in the way, since a scaled zero is zero."""
     conv, x = match.node, match[X]
     factor = _factor(match, match.producer(SCALED).op, match[SCALED], 1)
     if factor is None or match[W].size == 0 or x.shape != match[SCALED].shape:
-        return None
+        return "it is no fixed factor for each channel"
     weights = scaled_filters(conv, match.array(W), factor, 1 if conv.op == "Conv" else 0)
     if _underflows(match.array(W), weights, factor):
-        return None
+        return "the weights would underflow"
     return match.copy(conv, x, weights, conv.input(2)).output
 
 
@@ -108,11 +108,11 @@ PADDED = Op("Pad", X)
 
 
 @rewrite(Op("Conv", PADDED), shared=True)
-def pad_before_conv(match: Match) -> Value | None:
+def pad_before_conv(match: Match) -> Value | str:
     conv = match.node
     pads = pads_with(conv, match.producer(PADDED), 0)
     if pads is None:
-        return None
+        return "it is not zeros round the image"
     return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
 
 
@@ -122,23 +122,23 @@ LINEAR = BIASED | PRODUCT
 
 
 @rewrite(LINEAR * C | LINEAR / C)
-def scale_after_matmul(match: Match) -> Value | None:
+def scale_after_matmul(match: Match) -> Value | str:
     factor = _factor(match, match.node.op, match[PRODUCT], -1)
     if factor is None or match[W].rank < 2:
-        return None
+        return "it is no factor for each column"
     weights = match.array(W) * factor
     if _underflows(match.array(W), weights, factor):
-        return None
+        return "the weights would underflow"
     y = match.copy(match.producer(PRODUCT), match[X], weights).output
     return match.add("Add", y, match.array(BIAS) * factor) if BIASED in match else y
 
 
 @rewrite(BIASED + C | LINEAR - C)
-def shift_after_matmul(match: Match) -> Value | None:
+def shift_after_matmul(match: Match) -> Value | str:
     y = match[PRODUCT]
     shift = _shift(match, y, -1)
     if shift is None:
-        return None
+        return "it is no shift for each column"
     return match.add("Add", y, match.array(BIAS) + shift if BIASED in match else shift)
 
 
@@ -147,18 +147,18 @@ FLAT_PRODUCT = Op("MatMul", Op(RESHAPES, ROWS), W)
 
 
 @rewrite(Op(RESHAPES, FLAT_PRODUCT + BIAS | FLAT_PRODUCT), shared=True)
-def matmul_without_flattening(match: Match) -> Value | None:
+def matmul_without_flattening(match: Match) -> Value | str:
     """A Gemm needs Reshapes round it, and the second would keep an activation from joining it."""
     rows, product, result = match[ROWS], match[FLAT_PRODUCT], match.node.output
     bias = match.get(BIAS)
     if match[W].rank != 2 or rows.rank < 2 or (bias and bias.shape != product.shape[-1:]):
-        return None
+        return "it is not a layer on rows"
     if not (product.sole_reader and present(match.node.inputs)[0].sole_reader):
-        return None
+        return "the product has other readers"
     if (rows.shape[-1], result.shape[-1:]) != (match[W].shape[0], match[W].shape[1:]):
-        return None
+        return "the reshapes change the rows' width"
     if rows.shape[:-1] != result.shape[:-1]:
-        return None
+        return "the reshapes regroup the rows"
     y = match.copy(match.producer(FLAT_PRODUCT), rows, match[W]).output
     return match.add("Add", y, bias) if bias else y
 
@@ -187,14 +187,14 @@ def _projection(node: Node, x: Value) -> tuple[Array, Array | None, Value] | Non
 
 
 @rewrite(PRODUCT)
-def join_projections(match: Match) -> list[Value] | None:
+def join_projections(match: Match) -> list[Value] | str:
     """Q, K and V, or gate and up, as one wider MatMul that reads its input once."""
     x = match[X]
     if x.dtype.kind != "f" or _projection(match.node, x) is None:
-        return None
+        return "it is not floats by a constant matrix"
     parts = [part for node in x.readers if (part := _projection(node, x))]
     if len(parts) < 2:
-        return None
+        return "its input has no other projection"
     y = match.add("MatMul", x, np.concatenate([weights for weights, _, _ in parts], axis=1))
     if any(bias is not None for _, bias, _ in parts):
         biases = [np.zeros(w.shape[1], w.dtype) if bias is None else bias for w, bias, _ in parts]

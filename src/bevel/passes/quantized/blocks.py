@@ -78,16 +78,16 @@ TRANSPOSED = Op("Transpose", MATRIX)
 
 
 @rewrite(Op("MatMul", X, TRANSPOSED), shared=True)
-def product_of_blocks(match: Match) -> Value | None:
+def product_of_blocks(match: Match) -> Value | str:
     if tuple(permutation(match.producer(TRANSPOSED))) != (1, 0):
-        return None
+        return "the matrix is not transposed"
     return block_matmul(match, match[X], Blocked.of(match.producer(MATRIX)))
 
 
 @rewrite(Op("Gather", MATRIX, X), shared=True)
-def rows_of_blocks(match: Match) -> Value | None:
+def rows_of_blocks(match: Match) -> Value | str:
     if match.node.attributes.get("axis", 0) % 2 != 0:
-        return None
+        return "it does not take rows"
     return block_gather(match, match[X], Blocked.of(match.producer(MATRIX)), checked=True)
 
 

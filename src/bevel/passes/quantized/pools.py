@@ -34,33 +34,33 @@ def _mean(match: Match, sums: Value, count: Array, scale: float) -> Value:
 
 
 @rewrite(Op("ReduceMean", REAL), shared=True)
-def integer_global_mean(match: Match) -> Value | None:
+def integer_global_mean(match: Match) -> Value | str:
     """Channels may be first or last."""
     x, axes, parameters = match[X], list(reduced_axes(match.node)), _parameters(match)
     sizes = _fixed_image(x)
     if sizes is None or parameters is None:
-        return None
+        return "the image or the scale is not fixed"
     if axes == list(range(1, x.rank - 1)):
         x, sizes = match.transpose(x, (0, x.rank - 1, *axes)), [sizes[-1], *sizes[:-1]]
     elif axes != list(range(2, x.rank)):
-        return None
+        return "it is not over the whole image"
     (scale, zero_point), count = parameters, math.prod(sizes[1:])
     if count > _MOST_TERMS:
-        return None
+        return "its sums could overflow"
     sums = match.reshape(match.add("bevel.ChannelSums", x), match.node.output.shape)
     centred = match.add("Sub", sums, int(zero_point) * count)
     return _mean(match, centred, np.array(count, np.float32), scale)
 
 
 @rewrite(Op("AveragePool", REAL), shared=True)
-def integer_average_pool(match: Match) -> Value | None:
+def integer_average_pool(match: Match) -> Value | str:
     """A depthwise convolution with ones, to which margins add nothing."""
     node, x, parameters = match.node, match[X], _parameters(match)
     sizes, frame = _fixed_image(x), window(node)
     if sizes is None or parameters is None or node.attributes.get("ceil_mode"):
-        return None
+        return "the image or the scale is not fixed, or it rounds up"
     if x.rank > 4 or math.prod(frame.kernel) > _LARGEST_WINDOW or overhangs(node):
-        return None
+        return "its window is too large"
     sums = match.add(
         "ConvInteger",
         x,

@@ -17,16 +17,16 @@ def _is_bytes(dequantize: Node, channel_axis: int | None) -> bool:
     return converts_bytes(dequantize) and scale_axis(dequantize) in (None, channel_axis)
 
 
-def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) -> Value | None:
+def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) -> Value | str:
     """`weight_axis` and `result_axis` are where the output channels are."""
     inputs, weights, w = match.producer(REAL_X), match.producer(REAL_W), match.array(W)
     zero_point = weights.input(2)
     if not (_is_bytes(inputs, None) and _is_bytes(weights, weight_axis)):
-        return None
+        return "it is not bytes with a scale for each channel"
     if not 0 < w.size <= MOST_BYTE_PRODUCTS * w.shape[weight_axis]:
-        return None
+        return "its sums could overflow"
     if zero_point is not None and zero_point.constant is None:
-        return None
+        return "the weights' zero point is computed"
     x_zero = inputs.input(2)
     operands = match[X], match[W], x_zero and match.reshape(x_zero, ()), zero_point
     sums = match.add(op, *operands, **match.node.attributes)
@@ -37,28 +37,32 @@ def _integer_product(match: Match, op: str, weight_axis: int, result_axis: int) 
 
 
 @rewrite(Op("Conv", REAL_X, REAL_W), shared=True)
-def integer_conv(match: Match) -> Value | None:
+def integer_conv(match: Match) -> Value | str:
     y, bias = _integer_product(match, "ConvInteger", 0, 1), match.node.input(2)
-    if y is None or bias is None:
+    if isinstance(y, str) or bias is None:
         return y
     return match.add("Add", y, along(match, bias, 1, y.rank))
 
 
 @rewrite(Op("MatMul", REAL_X, REAL_W), shared=True)
-def integer_matmul(match: Match) -> Value | None:
-    return _integer_product(match, "MatMulInteger", 1, -1) if match[W].rank == 2 else None
+def integer_matmul(match: Match) -> Value | str:
+    return (
+        _integer_product(match, "MatMulInteger", 1, -1)
+        if match[W].rank == 2
+        else "the weights are not a matrix"
+    )
 
 
 PADDED = Op("Pad", X)
 
 
 @rewrite(Op("ConvInteger", PADDED), shared=True)
-def pad_before_integer_conv(match: Match) -> Value | None:
+def pad_before_integer_conv(match: Match) -> Value | str:
     conv = match.node
     zero_point = scalar(conv.input(2)) if conv.input(2) else 0
     pads = None if zero_point is None else pads_with(conv, match.producer(PADDED), zero_point)
     if pads is None:
-        return None
+        return "it is not the zero point round the image"
     return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
 
 
@@ -66,13 +70,13 @@ INTEGER_PRODUCTS = (integer_conv, integer_matmul, pad_before_integer_conv)
 
 
 @rewrite(SCALED_SUMS + BIAS)
-def integer_bias(match: Match) -> Value | None:
+def integer_bias(match: Match) -> Value | str:
     """A bias that was stored in the steps of the sums joins them before they are scaled."""
     sums, factor, bias = match[SUMS], match.array(FACTOR), match.array(BIAS)
     if sums.producer is None or sums.producer.op not in ("ConvInteger", "MatMulInteger"):
-        return None
+        return "the sums are not an integer product's"
     if bias.dtype != np.float32:
-        return None
+        return "the bias is not float32"
     w = present(sums.producer.inputs)[1]
     terms = w.shape[0] if sums.producer.op == "MatMulInteger" else product(w.shape[1:])
     room = (MOST_BYTE_PRODUCTS - match.graph.facts.concrete(terms)) * 255**2
@@ -80,6 +84,6 @@ def integer_bias(match: Match) -> Value | None:
         steps = np.rint(bias.astype(np.float64) / factor)
         is_exact = np.allclose(steps * factor, bias, rtol=2**-22, atol=0)
     if not (is_exact and np.all(np.abs(steps) <= room)):
-        return None
+        return "the bias is not a whole number of steps"
     biased = match.add("Add", sums, steps.astype(np.int32))
     return match.add("Mul", match.cast(biased, np.float32), match[FACTOR])

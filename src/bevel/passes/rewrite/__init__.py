@@ -3,8 +3,8 @@
 X = Pattern()
 
 @rewrite(X * Op("HardSigmoid", X))
-def hard_swish(match: Match) -> Value | None:
-    ...  # Returning None declines, and undoes whatever was added.
+def hard_swish(match: Match) -> Value | str:
+    ...  # Returning a reason declines, and undoes whatever was added.
     return match.add("HardSwish", match[X])
 
 apply(graph, [hard_swish])

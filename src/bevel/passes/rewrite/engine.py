@@ -1,13 +1,15 @@
 """Applying rewrites to a graph until none fits."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from bevel.graph import Array, Graph, Node, Value, present
 from bevel.ops.registry import UNINFERRED, Disallowed
-from bevel.passes.rewrite.patch import Patch, Replacement, needs_own_node
+from bevel.passes.rewrite.patch import Patch, needs_own_node
 from bevel.passes.rewrite.patterns import Bindings, Op, Pattern
+
+_log = logging.getLogger("bevel.rewrite")
 
 
 class Match(Patch):
@@ -50,7 +52,7 @@ class Match(Patch):
         )
 
 
-Build = Callable[[Match], Replacement]
+Build = Callable[[Match], Value | Sequence[Value | None] | str]
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ class Rewrite:
 
 
 def rewrite(pattern: Pattern, *, shared: bool = False) -> Callable[[Build], Rewrite]:
-    """Makes a rewrite of a function that returns the pattern's replacement, or None to decline.
+    """Makes a rewrite of a function that returns the pattern's replacement, or why it declines.
 
     A match whose inner values have other readers would compute them twice. It is passed over,
-    unless `shared` says that this is worth it.
+    unless `shared` says that this is worth it. The logger "bevel.rewrite" has the reasons.
     """
     return lambda build: Rewrite(pattern, build, shared)
 
@@ -112,24 +114,32 @@ def _first_match(
     for each in rewrites:
         for bindings in each.pattern.bind(node.output, {}):
             match = Match(node, bindings)
-            if (each.shared or match.is_private) and _build(each, match, accept):
+            is_worth_it = each.shared or match.is_private
+            reason = _build(each, match, accept) if is_worth_it else "a part has other readers"
+            if reason is None:
                 return match
+            _log.debug("%s declines %s: %s", each.build.__name__, node, reason)
     return None
 
 
-def _build(each: Rewrite, match: Match, accept: Callable[[Match], bool]) -> bool:
-    """A rewrite that needs a node which ONNX does not allow has declined."""
-    built = False
+def _build(each: Rewrite, match: Match, accept: Callable[[Match], bool]) -> str | None:
+    """Why the rewrite declines, or None once the match holds its replacement."""
+    reason: str | None = "it changes nothing, or a type"
     try:
-        with suppress(Disallowed, *UNINFERRED):
-            result = each.build(match)
-            if result is not None:
-                match.replace_outputs(result)
-                built = _is_progress(match) and accept(match)
+        result = each.build(match)
+        if isinstance(result, str):
+            return result
+        match.replace_outputs(result)
+        if _is_progress(match):
+            reason = None if accept(match) else "it was vetoed"
+    except Disallowed as refusal:
+        reason = str(refusal)
+    except UNINFERRED:
+        reason = "a type or a size is not known"
     finally:
-        if not built:
+        if reason is not None:
             match.discard()
-    return built
+    return reason
 
 
 def _is_progress(match: Match) -> bool:
