@@ -10,6 +10,7 @@ from bevel.compiler.decoding.step import step_graph
 from bevel.compiler.decoding.tighten import tighten
 from bevel.compiler.placement import Placer
 from bevel.compiler.programs import Programs
+from bevel.compiler.screening import refuse_unknown_operators
 from bevel.compiler.specialize.walk import specialize
 from bevel.dims import Sizes
 from bevel.graph import Graph, Model, copy_graph, scopes, walk
@@ -38,6 +39,7 @@ class Compiler:
         """A copy of the model's graph in ONNX's operators, which the pins now refer to."""
         graph = prepare.runnable_graph(model)
         self.placer.resolve_pins(graph)
+        refuse_unknown_operators(graph, self.placer)
         return graph
 
     def entry(
