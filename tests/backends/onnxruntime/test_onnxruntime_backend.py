@@ -39,12 +39,10 @@ def test_silero_matches_the_whole_model(real_model):
 
 def test_microsofts_operators_join_partitions():
     model = onnx_bytes(
-        f"""{HEAD} g (float[B,N,4] x) => (y) {{
-            a = Relu(x) b = com.microsoft.BiasGelu(a, bias)
-            c = com.microsoft.SkipLayerNormalization(b, x, bias, bias) y = Neg(c) }}""",
-        bias=random_floats(4),
+        f"""{HEAD} g (float[B,4,4] x) => (y) {{
+            a = Exp(x) b = com.microsoft.Trilu(a) c = com.microsoft.Inverse(b) y = Neg(c) }}"""
     )
-    given = {"x": random_floats(2, 3, 4)}
+    given = {"x": random_floats(2, 4, 4)}
     for backends, expected in (
         (["onnxruntime"], ["onnxruntime"]),
         (["cpu", "onnxruntime"], ["cpu", "onnxruntime", "cpu"]),
