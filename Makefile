@@ -3,13 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test clients lowest lint bench clean
 
 demo: $(VENV)/has-core
 	$(BIN)/bevel demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# Optimum, sentence-transformers, fastembed and skl2onnx, on Bevel and on ONNX Runtime.
+clients: $(VENV)/clients/ready
+	$(VENV)/clients/bin/pytest --noconftest tests/clients $(ARGS)
+
+# The tests that lean most on other libraries, with each at the lowest version that it may have.
+lowest: $(VENV)/lowest/ready
+	$(VENV)/lowest/bin/pytest -k "not real_model" tests/cli tests/formats/onnx tests/ops/test_meanings.py \
+		tests/runtime/test_session.py tests/compat/test_litert.py tests/backends/onnxruntime \
+		tests/backends/opencl/test_backend.py $(ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -32,4 +42,14 @@ $(VENV)/has-core: pyproject.toml | $(BIN)/pip
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	touch $@
+
+$(VENV)/clients/ready: pyproject.toml tests/clients/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable . --requirement tests/clients/requirements.txt
+	touch $@
+
+$(VENV)/lowest/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable . hypothesis pytest $$($(PYTHON) tests/lowest.py)
 	touch $@
