@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import memory, new_length, report, scaling, speed, startup
+from benchmarks import generate, memory, new_length, report, scaling, speed, startup
 from benchmarks.settings import Row, Settings
 from benchmarks.workloads import WORKLOADS
 
@@ -16,6 +16,7 @@ MODES = {
     "new-length": new_length,
     "scaling": scaling,
     "memory": memory,
+    "generate": generate,
 }
 
 
@@ -38,6 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--precision", choices=["float32", "bfloat16"], default="float32")
     add("--peers", type=words, help="time only these peers, such as openvino")
     add("--tiny", type=Path, metavar="FOLDER", help="holds MLPerf Tiny's .tflite files")
+    add("--decoder", type=Path, metavar="FOLDER", help="for generate, in place of SmolLM2")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     return parser
 
@@ -71,7 +73,14 @@ def main(arguments: list[str] | None = None) -> int:
     args = make_parser().parse_args(arguments)
     names = choose_workloads(args.names, args.tiny)
     settings = Settings(
-        names, args.threads, args.seconds, args.rounds, args.precision, args.tiny, args.peers
+        names,
+        args.threads,
+        args.seconds,
+        args.rounds,
+        args.precision,
+        args.tiny,
+        args.peers,
+        args.decoder,
     )
     machine = report.describe_machine()
     print(", ".join(f"{key} {value}" for key, value in machine.items()))

@@ -18,7 +18,7 @@ def describe_machine() -> dict[str, str]:
     facts = {"processor": processor_name(), "cores": str(os.cpu_count())}
     facts["FMA peak"] = f"{peak_gflops():.0f} GFLOP/s a core"
     facts["python"] = platform.python_version()
-    for package in ("bevel", "onnxruntime", "openvino", "ai-edge-litert"):
+    for package in ("bevel", "onnxruntime", "openvino", "ai-edge-litert", "onnxruntime-genai"):
         with suppress(metadata.PackageNotFoundError):
             facts[package] = metadata.version(package)
     return facts
