@@ -45,7 +45,7 @@ def command(
         if left := store.entries():
             raise BevelError(f"cannot remove {quoted(left[0][0])}")
     if action is Action.WARM:
-        from bevel.runtime.cache.warming import warm
+        from bevel.tools.warming import warm
 
         warm(models or (), threads=threads, backends=parse_backends(backends), precision=precision)
     _show(as_json)

@@ -66,7 +66,8 @@ def open_model(
     contents = _contents(source)
     is_storable = not pins and all(isinstance(b, str) and b in STORABLE_BACKENDS for b in backends)
     shelf = Shelf(contents, (backends, options)) if contents and is_storable else None
-    if shelf is not None and (compiled := shelf.load()) is not None:
+    compiled: CompiledModel | None = shelf.load() if shelf else None
+    if shelf is not None and compiled is not None:
         compiled.context.open_compiler, compiled.keep = open_compiler, shelf.save
         compiled.contents = contents
         compiled.context.log_warnings()

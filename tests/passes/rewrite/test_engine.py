@@ -60,6 +60,7 @@ def test_declining_or_a_veto_undoes_what_was_added():
     @rewrite(X * GATE)
     def hesitant(match):
         match.add("Add", match.add("Relu", match[X]), 1)
+        return "it had second thoughts"
 
     graph = gated()
     assert apply(graph, [hesitant]) == apply(graph, [swish], accept=lambda match: False) == 0
@@ -90,14 +91,12 @@ def test_a_change_that_lets_a_neighbour_match_is_followed_up_without_a_second_wa
     assert len(visits) == 1500
 
 
-def test_a_rewrite_that_declines_leaves_its_reason_and_nothing_else(caplog):
+def test_the_reason_for_declining_is_logged(caplog):
     @rewrite(X * GATE)
     def fussy(match):
-        match.add("Neg", match[X])
         return "it is Tuesday"
 
     graph = gated()
     with caplog.at_level("DEBUG", "bevel.rewrite"):
         assert apply(graph, [fussy]) == 0
-    assert ops(graph) == ["Sigmoid", "Mul"]
     assert caplog.messages == [f"fussy declines {graph.outputs[0].producer}: it is Tuesday"]

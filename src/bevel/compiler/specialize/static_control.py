@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from bevel import limits
+from bevel.compiler.placement import Placer
 from bevel.compiler.specialize.bodies import enter_body, loop_body, stack_axes, unknown_captures
 from bevel.compiler.specialize.carving import needed_nodes, supply_known
 from bevel.compiler.specialize.inputs import unknown_ancestry
@@ -17,14 +18,22 @@ from bevel.ops.contents import is_small
 from bevel.passes.infer import canonicalize
 from bevel.passes.rewrite import Patch
 
-if TYPE_CHECKING:
-    from bevel.compiler.specialize.walk import Specialization
-
 # A loop that may stop early fills stacks of at most this much, as often as it needs to.
 _BATCH_BYTES = 16 << 20
 _BATCH_ROWS = 4096
 _BRANCHES_IN_AN_ARENA = 16
 _NATIVE = "cpu"
+
+
+class Walk(Protocol):
+    """The typing of the graph that holds a branch or a loop."""
+
+    facts: Facts
+    placer: Placer
+
+    def nested(self, body: Graph, owner: Node) -> Walk: ...
+
+    def walk(self) -> None: ...
 
 
 class NotStatic(Exception):
@@ -37,7 +46,7 @@ class NotStatic(Exception):
         self.needed = needed
 
 
-def typed_loop_body(loop: Node, outer: Specialization) -> Graph:
+def typed_loop_body(loop: Node, outer: Walk) -> Graph:
     """The body of a `bevel.Loop` that would do what `loop` does."""
     _require_native(loop, outer)
     body = loop_body(loop)
@@ -100,7 +109,7 @@ def batch_graph(loop: Node, body: Graph) -> Graph:
     return graph
 
 
-def static_if(branch: Node, outer: Specialization) -> list[Node]:
+def static_if(branch: Node, outer: Walk) -> list[Node]:
     """Replaces an If on data by a `bevel.If`."""
     _require_native(branch, outer)
     bodies: dict[str, Any] = {n: enter_body(branch, n) for n in ("then_branch", "else_branch")}
@@ -148,7 +157,7 @@ def _loop_node(
     )
 
 
-def _type_body(body: Graph, owner: Node, outer: Specialization) -> None:
+def _type_body(body: Graph, owner: Node, outer: Walk) -> None:
     if not all(v.type.is_complete and v.dtype != object for v in (*body.inputs, *body.captures)):
         raise NotStatic
     try:
@@ -172,12 +181,12 @@ def _outer_source(needed: Value, owner: Node) -> Value | None:
     return None
 
 
-def _require_native(node: Node, outer: Specialization) -> None:
+def _require_native(node: Node, outer: Walk) -> None:
     if all(backend.name != _NATIVE for backend in outer.placer.candidates(node)):
         raise NotStatic
 
 
-def _require_modest_sizes(body: Graph, outer: Specialization) -> None:
+def _require_modest_sizes(body: Graph, outer: Walk) -> None:
     """A branch has its room in the arena even when it is not taken."""
     most = limits.ARENA_BYTES.value // _BRANCHES_IN_AN_ARENA
     types = dict.fromkeys((v.shape, v.dtype) for node in body for v in present(node.outputs))
@@ -186,14 +195,12 @@ def _require_modest_sizes(body: Graph, outer: Specialization) -> None:
         raise NotStatic
 
 
-def _require_scalar(value: Value, dtype: Any, outer: Specialization) -> None:
+def _require_scalar(value: Value, dtype: Any, outer: Walk) -> None:
     if not value.type.is_complete or value.dtype != dtype or outer.facts.resolve(value.size) != 1:
         raise NotStatic
 
 
-def _require_same_types(
-    first: Sequence[Value], second: Sequence[Value], outer: Specialization
-) -> None:
+def _require_same_types(first: Sequence[Value], second: Sequence[Value], outer: Walk) -> None:
     def types(values: Sequence[Value]) -> list[Any]:
         return [(value.dtype, list(map(outer.facts.resolve, value.shape))) for value in values]
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import llvmlite
 import numpy as np
@@ -24,13 +24,18 @@ from bevel.jit.target import runnable_targets
 from bevel.runtime.cache import digests, entry_file, sharing
 from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.entry_file import Draft
-from bevel.runtime.cache.freezing import GraphPickler
-from bevel.runtime.compiled_model import CompiledModel
+from bevel.runtime.cache.freezing import Frozen, GraphPickler
 
 STORABLE_BACKENDS = ("cpu", "reference")
 
 _MAPPED_BYTES = 1024
 _MOST_SAVES = 4
+
+
+class Storable(Protocol):
+    """A compiled model. It is pickled whole, but for the weights of its graph."""
+
+    frozen: Frozen
 
 
 class Shelf:
@@ -44,7 +49,7 @@ class Shelf:
         key = digests.digest(contents.digest, options, _surroundings())
         self._name = f"{key[:32]}.model"
 
-    def load(self) -> CompiledModel | None:
+    def load(self) -> Any:
         folder = store.folder("plans")
         try:
             return None if folder is None else self._read(folder / self._name)
@@ -62,7 +67,7 @@ class Shelf:
         self.discard_draft()
         return None
 
-    def save(self, model: CompiledModel) -> None:
+    def save(self, model: Storable) -> None:
         """A model is stored again as it gains variants, but only a few times."""
         if store.folder("plans") is None or self._saves == _MOST_SAVES:
             return
@@ -83,7 +88,7 @@ class Shelf:
         self._draft = self._draft or Draft(store.root() / "plans" / self._name)
         return self._draft
 
-    def _write(self, model: CompiledModel, draft: Draft) -> None:
+    def _write(self, model: Storable, draft: Draft) -> None:
         buffers = _pickled(model)
         places = [(buffer.ctypes.data, buffer.size) for buffer in buffers]
         distinct = dict(zip(places, buffers, strict=True))
@@ -99,7 +104,7 @@ class Shelf:
         if was_shared:
             sharing.share([draft.path], sharing.readers_of(self._contents.files))
 
-    def _read(self, path: Path) -> CompiledModel | None:
+    def _read(self, path: Path) -> Any:
         if (found := entry_file.read(path)) is None:
             return None
         (folders, external, spans), whole = found
@@ -107,11 +112,10 @@ class Shelf:
             return None
         self._contents.external = external
         pickled, *buffers = (whole[start : start + size] for start, size in spans)
-        model: CompiledModel = pickle.loads(pickled, buffers=buffers)
-        return model
+        return pickle.loads(pickled, buffers=buffers)
 
 
-def _pickled(model: CompiledModel) -> list[Array]:
+def _pickled(model: Storable) -> list[Array]:
     """The bytes of the pickle, and then those of each large array."""
     buffers: list[memoryview] = []
 
