@@ -18,7 +18,7 @@ from bevel.program.variables import updated_variables
 from bevel.runtime.cache.contents import Contents
 from bevel.runtime.cache.freezing import Frozen
 
-_MOST_ENTRIES = 8
+_MOST_ENTRIES = 16
 
 
 class Header(NamedTuple):
