@@ -57,6 +57,14 @@ def _parameters(k: Kernel, strips: Strips, coding: Coding, group: Vec) -> list[V
     return [scales, zeros - offset if offset else zeros]
 
 
+def _spread_words(k: Kernel, record: Pointer, count: int) -> Iterator[Vec]:
+    """Each in every lane. Arm's products can name a lane, so there one load brings four."""
+    if not k.target.name.startswith("neon"):
+        return (record[index].splat(k.lanes) for index in range(count))
+    loads = ((record + start).load(k.lanes) for start in range(0, count, k.lanes))
+    return (words.shuffle([lane] * k.lanes) for words in loads for lane in range(k.lanes))
+
+
 def _add_group(
     k: Kernel,
     sums: Sequence[Sequence[Variable]],
@@ -71,9 +79,10 @@ def _add_group(
     """
     dot = CodeDot.of(k.target, coding.bits)
     partials: list[list[Vec | None]] = [[None] * len(row) for row in sums]
-    for index, words in enumerate(weights):
-        for record, row in zip(records, partials, strict=True):
-            inputs = record[index].splat(k.lanes)
+    rows = [_spread_words(k, record, coding.group // 4) for record in records]
+    for words in weights:
+        for own, row in zip(rows, partials, strict=True):
+            inputs = next(own)
             row[:] = (dot.add(old, inputs, word) for old, word in zip(row, words, strict=True))
         k.in_order()
     by_strip = list(parameters)
