@@ -51,6 +51,8 @@ def would_round_early(node: Node) -> bool:
         return any(_takes_wide_forms(each) or _widens(each) for each in node.output.readers)
     if any(value.constant is None for value in present(node.inputs)):
         return False
+    if _widens(node):
+        return any(map(_before_narrowing, _halves(node)))
     return bool(_halves(node)) and _takes_wide_forms(node)
 
 
