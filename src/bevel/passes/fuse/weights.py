@@ -50,7 +50,7 @@ def _underflows(weights: Array, scaled: Array, factor: Array) -> bool:
 def _shift(match: Match, value: Value, axis: int) -> Array | None:
     """What adding or subtracting C does to each channel."""
     vector = _along(match.array(C), value, axis)
-    if vector is None or not np.all(np.abs(vector) < _ROUNDING_SHIFT):
+    if vector is None or not float(np.abs(vector).max(initial=0)) < _ROUNDING_SHIFT:
         return None
     return vector if match.node.op == "Add" else -vector
 
