@@ -166,7 +166,7 @@ def matmul_nbits(*_: Value | None, node: Node, facts: Facts) -> TensorType:
 
 def is_omitted(codes: Value) -> bool:
     """Empty weights stand for zeros."""
-    return any(codes.graph.facts.resolve(dim) == 0 for dim in codes.shape)
+    return any(codes.graph.facts.concrete(dim) == 0 for dim in codes.shape)
 
 
 @meaning("com.microsoft.MatMulNBits")
