@@ -37,7 +37,7 @@ _QUANTIZED = ("QuantizeLinear", "DequantizeLinear")
 
 STAGES = (
     Stage("cleanup", CLEANUP),
-    Stage("blocks", ON_BLOCKS, needs=["bevel.BlockMatrix"]),
+    Stage("blocks", ON_BLOCKS, needs=["bevel.BlockMatrix", "bevel.BlockGather"]),
     Stage("duplicates", merge_duplicates),
     # Whole patterns come first, as the later stages would take pieces out of them.
     Stage("patterns", (*CLEANUP, *NORMALIZATIONS, *ACTIVATIONS, attention)),

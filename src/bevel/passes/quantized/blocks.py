@@ -4,7 +4,7 @@ import numpy as np
 
 from bevel.graph import Array, Node, Value, present
 from bevel.ops.blocks import LEAST_BLOCK, Blocked, packed_codes
-from bevel.ops.movement import permutation
+from bevel.ops.movement import permutation, slice_ranges
 from bevel.ops.quantized import scale_axis
 from bevel.passes.rewrite import Match, Op, Patch, Pattern, rewrite
 
@@ -91,4 +91,19 @@ def rows_of_blocks(match: Match) -> Value | str:
     return block_gather(match, match[X], Blocked.of(match.producer(MATRIX)), checked=True)
 
 
-ON_BLOCKS = (product_of_blocks, rows_of_blocks)
+ROWS = Op("bevel.BlockGather", X)
+
+
+@rewrite(Op("Slice", ROWS))
+def rows_without_padding(match: Match) -> Value | str:
+    """A tied table has rows of whole blocks. Cut to the layer's, it is packed as the layer is."""
+    gather, (*leading, (start, step, depth)) = match.producer(ROWS), slice_ranges(match.node)
+    if leading != [(0, 1, size) for size in match[X].shape] or (start, step) != (0, 1):
+        return "it does not only shorten the rows"
+    matrix = Blocked.of(gather)
+    if not isinstance(depth, int) or -(-depth // matrix.block_size) != matrix.scales.shape[1]:
+        return "it cuts more than the last block"
+    return match.copy(gather, *gather.inputs, depth=depth).output
+
+
+ON_BLOCKS = (product_of_blocks, rows_of_blocks, rows_without_padding)

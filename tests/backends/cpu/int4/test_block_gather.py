@@ -22,13 +22,18 @@ def test_rows_of_bytes_and_zeros_for_an_index_out_of_range(bits, zeros):
 
 
 def test_a_table_tied_to_the_output_layer_is_stored_once():
-    weights = nbits_weights(256, 8192)
+    """As in onnxruntime-genai's files, where the padding of a ragged block is sliced off."""
+    weights = nbits_weights(288, 8192, block_size=64)
     model = microsoft_model(
         "int64[1, 2] i",
         f"""table = Reshape(w, shape)
-        x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, i, s)
-        y = {nbits_node("x, w, s", 256, 8192)}""",
-        shape=np.array([8192, 128]),
+        padded = com.microsoft.GatherBlockQuantized<block_size = 64>(table, i, s)
+        x = Slice(padded, start, end, axis)
+        y = {nbits_node("x, w, s", 288, 8192, block_size=64)}""",
+        shape=np.array([8192, 160]),
+        start=np.array([0]),
+        end=np.array([288]),
+        axis=np.array([-1]),
         **weights,
     )
     session, feeds = bevel.Session(model.SerializeToString()), {"i": np.array([[5, 8191]])}
