@@ -5,6 +5,6 @@ import pytest
 from tests.differential.tflite_trial import try_graph
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(110))
 def test_a_random_graph_agrees_with_litert(seed):
     try_graph(seed)

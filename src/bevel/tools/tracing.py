@@ -47,7 +47,9 @@ def flattened(subject: Subject, feeds: Mapping[str, Any]) -> Subject:
 
 
 def computed_values(model: Model) -> list[Value]:
-    return [value for node in model.graph for value in present(node.outputs)]
+    """Without the handles of TFLite's variables, which have no element type."""
+    made = (value for node in model.graph for value in present(node.outputs))
+    return [value for value in made if model.format == "onnx" or value.type.dtype is not None]
 
 
 def layer_of(value: Value, edges: set[Value]) -> list[Node]:

@@ -9,6 +9,8 @@ import pytest
 import bevel
 from bevel import BevelError, Graph
 from bevel.compat.litert import Interpreter
+from bevel.tools.diff import diff
+from bevel.tools.tracing import Subject
 from tests.support import assert_close
 from tests.support.tflite import (
     HANDLE,
@@ -251,6 +253,12 @@ def test_dropping_dead_nodes_keeps_the_updates():
     count = len(graph)
     graph.drop_dead()
     assert len(graph) == count
+
+
+def test_a_diff_passes_over_handles():
+    subject = Subject(bevel.load(running()))
+    comparison = diff(subject, subject, random_feeds(running()))
+    assert comparison.agrees and len(comparison.layers) == 3
 
 
 def test_a_hash_table_maps_words_to_numbers():
