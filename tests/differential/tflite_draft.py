@@ -66,9 +66,12 @@ class Step:
             x, weights = (arrays[tensor] for tensor in self.tensors[:2])
             need(x.size % weights.shape[1] == 0)
         try:
-            return list(run_litert(self.data, feeds).values())
+            results = list(run_litert(self.data, feeds).values())
         except (RuntimeError, ValueError) as error:
             raise Unfit from error
+        # Bevel refuses a window that is larger than its image, where LiteRT gives nothing.
+        need(self.options.get("padding") != "VALID" or results[0].size)
+        return results
 
 
 class Draft(random.Random):
