@@ -62,7 +62,46 @@ def fastembed(folder):
     return [np.stack(list(model.embed(TEXTS)))]
 
 
-PROGRAMS = [optimum_features, optimum_generation, sentence_transformers, fastembed]
+def scikit_learn(folder):
+    """A table with text columns and gaps, classified into named labels."""
+    import onnxruntime
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+    from sklearn.compose import make_column_transformer
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+
+    rng = np.random.default_rng(0)
+    age = np.where(rng.random((90, 1)) < 0.1, np.nan, rng.normal(40, 9, (90, 1))).astype("f")
+    city = rng.choice(["Oslo", "Lima", "Zürich"], (90, 1)).astype(object)
+    size = rng.choice(["small", "large"], (90, 1)).astype(object)
+    note = np.array([[" ".join(rng.choice(TEXTS[0].split(), 4))] for _ in range(90)], object)
+    feeds = {"age": age, "city": city, "size": size, "note": note}
+    labels = rng.choice(["keep", "drop", "ask"], 90)
+    types = [(n, (FloatTensorType if n == "age" else StringTensorType)([None, 1])) for n in feeds]
+    results = []
+    for classifier in (LogisticRegression(), RandomForestClassifier(8, random_state=0)):
+        columns = make_column_transformer(
+            (make_pipeline(SimpleImputer(), StandardScaler()), [0]),
+            (OneHotEncoder(handle_unknown="ignore"), [1]),
+            (OrdinalEncoder(), [2]),
+            (TfidfVectorizer(), 3),
+        )
+        pipeline = make_pipeline(columns, classifier).fit(np.hstack([*feeds.values()]), labels)
+        model = to_onnx(pipeline, initial_types=types, options={TfidfVectorizer: {"locale": "C"}})
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        guesses, chances = session.run(None, feeds | {"city": np.where(age > 55, "Pune", city)})
+        ports = [str(port) for port in (*session.get_inputs(), *session.get_outputs())]
+        results += [guesses, np.array(ports), np.array([list(row) for row in chances])]
+        results.append(np.array([list(row.values()) for row in chances]))
+    return results
+
+
+PROGRAMS = [optimum_features, optimum_generation, sentence_transformers, fastembed, scikit_learn]
 
 
 def hide_the_real_package():

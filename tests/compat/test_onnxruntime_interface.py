@@ -116,6 +116,18 @@ def test_outputs_gain_what_inference_knows(text):
     assert repr(ours) == repr(pickle.loads(pickle.dumps(ours))) == str(theirs)
 
 
+def test_a_map_is_described_with_its_keys():
+    model = onnx_bytes(
+        """<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+        g (map(string, float) x) => (seq(map(int64, float)) y) {
+            row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)
+            y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(row) }"""
+    )
+    ours, theirs = (m.InferenceSession(model) for m in (ort, real))
+    for getter in ("get_inputs", "get_outputs"):
+        assert str(getattr(ours, getter)()[0]) == str(getattr(theirs, getter)()[0])
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (1, 1), (3,)])
 def test_a_scalar_may_be_fed_at_any_rank(shape):
     text = "g (float[N, 3] x, float s) => (float[N, 3] y, float t) { y = Mul(x, s) t = Neg(s) }"

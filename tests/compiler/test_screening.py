@@ -2,9 +2,12 @@
 
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import bevel
 from bevel.errors import Unsupported
+from bevel.ops.evaluate import unknown_operator
+from bevel.ops.registry import MEANINGS
 from tests.support import onnx_bytes, onnx_model
 
 BRANCHES = """y = If({}) <then_branch = a () => (float[N] t) {{ t = Neg(x) }},
@@ -45,3 +48,19 @@ def test_a_loops_body_is_held_to_the_listed_backends():
 def test_one_that_no_run_needs_is_no_obstacle(nodes):
     model = onnx_bytes(f"g (float[] x) => (float[N] y) <bool always = {{1}}> {{ {nodes} }}")
     assert bevel.Session(model).run({"x": [2]})["y"].tolist() == [-2]
+
+
+def test_reference_declines_each_operator_that_it_lacks():
+    for schema in onnx.defs.get_all_schemas():
+        opsets = {"": 21, schema.domain: schema.since_version}
+        node = onnx.helper.make_node(schema.name, [], ["y"], domain=schema.domain)
+        graph = onnx.helper.make_graph([node], "g", [], [])
+        try:
+            ReferenceEvaluator(graph, opsets=opsets)
+        except NotImplementedError:
+            imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
+            model = onnx.helper.make_model(graph, opset_imports=imports)
+            [ours] = bevel.load(model.SerializeToString()).graph
+            assert ours.op in MEANINGS or unknown_operator(ours), ours.op
+        except (AttributeError, RuntimeError):
+            pass  # It has the operator, and misses an attribute.

@@ -49,12 +49,13 @@ def test_a_model_is_not_saved_onto_its_own_data(location, tmp_path):
     assert gives(tmp_path / "m.onnx", OLD + 1)
 
 
+@pytest.mark.parametrize("location", ["w.bin", "w.onnx"])
 @pytest.mark.parametrize("name", ["m.onnx", "m", "m.json", "m.textproto"])
-def test_a_model_is_not_saved_onto_the_data_of_another(name, tmp_path):
+def test_a_model_is_not_saved_onto_the_data_of_another(name, location, tmp_path):
     proto = onnx_model(TEXT.format("Add"), w=OLD)
-    onnx.save(proto, tmp_path / name, save_as_external_data=True, location="w.bin")
+    onnx.save(proto, tmp_path / name, save_as_external_data=True, location=location)
     with pytest.raises(BevelError, match=f"external data of '.*{name}'"):
-        model_of(NEW).save(tmp_path / "w.bin")
+        model_of(NEW).save(tmp_path / location)
 
 
 @pytest.mark.parametrize("other", [shutil.copy, os.rename, os.link])

@@ -125,7 +125,7 @@ def _check_not_the_model(save: Path, model: str) -> None:
         path = locate(model)
         if save.samefile(path):
             raise BevelError(f"cannot write {quoted(save)}: it is the model")
-        check_replaceable(save, data_files_of(path), may_be_data=save.suffix != ".npz")
+        check_replaceable(save, data_files_of(path), is_known=save.suffix == ".npz")
 
 
 @contextmanager

@@ -97,7 +97,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
             f"give this model the suffix .{model.format}"
         )
     own_data = model.meta.get("external_files", ())
-    check_replaceable(target, own_data, may_be_data=target.suffix.lower() not in _SUFFIXES)
+    check_replaceable(target, own_data, is_known=target.suffix.lower() in _SUFFIXES)
     if form in _FLATBUFFERS:
         with atomic_write(target) as file:
             import_module("bevel.formats.tflite").write(model, form, file)

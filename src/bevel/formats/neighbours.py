@@ -15,10 +15,16 @@ from bevel.system.memory import map_file
 _LOCATION = re.compile(
     rb'location(?:\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])|"[\s,]*(?:"?value"?)?\s*:\s*"([^"]+)")'
 )
+# ONNX's version and the tag of a later field, a flatbuffer's identifier, or a ZIP file.
+_NOT_WEIGHTS = re.compile(rb'\x08[\x03-\x1f][\x12\x1a"(2:B]|.{4}(TFL3|CIR0)|PK\x03\x04', re.DOTALL)
 
 
-def check_replaceable(path: Path, own_data: Iterable[Path], *, may_be_data: bool) -> None:
-    """Refuses a file that holds a model's weights, or that the Hub's cache owns."""
+def check_replaceable(path: Path, own_data: Iterable[Path], *, is_known: bool) -> None:
+    """Refuses a file that holds a model's weights, or that the Hub's cache owns.
+
+    Searching the folder's models takes time, which is spared for a file whose suffix `is_known`
+    and that starts as a model or an archive does.
+    """
     if "\0" in str(path) or not os.path.isfile(path):
         return
     target = path.resolve()
@@ -29,7 +35,10 @@ def check_replaceable(path: Path, own_data: Iterable[Path], *, may_be_data: bool
         )
     if target in map(Path.resolve, own_data):
         raise BevelError(f"cannot write {quoted(path)}: it is this model's own external data")
-    if may_be_data and (users := users_of(target)):
+    with suppress(OSError), open(target, "rb") as file:
+        if is_known and _NOT_WEIGHTS.match(file.read(8)):
+            return
+    if users := users_of(target):
         raise BevelError(f"cannot write {quoted(path)}: it is external data of {quoted(users[0])}")
 
 

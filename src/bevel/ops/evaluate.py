@@ -13,6 +13,7 @@ from bevel.errors import BevelError, printable, quoted
 from bevel.graph import Node, Value, present
 from bevel.ops import protos
 from bevel.ops.registry import MEANINGS, Unhandled
+from bevel.system.interrupts import whole_imports
 
 Evaluator = Callable[[Sequence[Any]], list[Any]]
 
@@ -25,6 +26,7 @@ _RIGHT_SINCE = {
     "Hardmax": 13,
     "Scatter": inf,
     "Upsample": inf,
+    "ai.onnx.preview.training.Gradient": inf,
 }
 # It needs a scalar at these ports, where exporters also write a vector of one element.
 _SCALAR_PORTS = {"CumProd": 1, "CumSum": 1, "OneHot": 1}
@@ -109,6 +111,7 @@ def _conformed(value: Value | None, result: Any) -> Any:
     return array.astype(declared.dtype, copy=False) if widened else array
 
 
+@whole_imports()
 def _reference(node: Node) -> Evaluator:
     from onnx import helper
     from onnx.reference import ReferenceEvaluator

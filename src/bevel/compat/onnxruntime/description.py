@@ -19,21 +19,24 @@ _NO_VERSION = 2**63 - 1
 class NodeArg:
     """`completed` is asked only if a type or shape is, since that takes a pass over the graph."""
 
-    def __init__(self, port: Port, completed: Callable[[str], Port] | None = None) -> None:
+    def __init__(
+        self, port: Port, completed: Callable[[str], Port] | None = None, map_key: str = ""
+    ) -> None:
         self.name = port.name
-        self._declared, self._completed = port, completed
+        self._declared, self._completed, self._map_key = port, completed, map_key
 
     @property
     def type(self) -> str:
         port = self._declared if self._declared.dtype else self._port
         kind = f"tensor({element_name(port.dtype)})"
         for container in reversed(port.container.split()):
-            kind = f"{container.replace('sequence', 'seq')}({kind})"
+            key = f"{self._map_key}," if container == "map" else ""
+            kind = f"{container.replace('sequence', 'seq')}({key}{kind})"
         return kind
 
     @property
     def shape(self) -> list[int | str | None]:
-        dims = () if "sequence" in self._port.container else self._port.shape or ()
+        dims = (self._port.shape or ()) if self._port.container in ("", "optional") else ()
         return [None if _is_unnamed(dim) else dim for dim in dims]
 
     @property
@@ -47,7 +50,7 @@ class NodeArg:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NodeArg, (self._port,)
+        return NodeArg, (self._port, None, self._map_key)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,25 @@ class ModelMetadata:
     graph_description: str = ""
     version: int = _NO_VERSION
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+def describe_port(
+    model: CompiledModel, port: Port, completed: Callable[[str], Port] | None = None
+) -> NodeArg:
+    return NodeArg(port, completed, _map_key(model, port) if "map" in port.container else "")
+
+
+@whole_imports()
+def _map_key(model: CompiledModel, port: Port) -> str:
+    """Bevel's types leave out a map's keys, but the file's declaration is kept."""
+    from bevel.ops.onnx_core.messages import TensorProto, ValueInfoProto
+
+    meta = model.frozen.graph.values[port.name].meta
+    declared = meta.get("input_info") or meta.get("output_info")
+    type = ValueInfoProto.FromString(declared.message if declared else b"").type
+    while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type = getattr(type, kind).elem_type
+    return str(TensorProto.DataType.Name(type.map_type.key_type)).lower()
 
 
 @whole_imports()
@@ -79,7 +101,7 @@ def completed_outputs(model: CompiledModel) -> dict[str, Port]:
 
 def _is_settled(port: Port, names: Container[int | str]) -> bool:
     if port.dtype is None or port.shape is None:
-        return False
+        return port.dtype is not None and bool(port.container)
     return all(isinstance(dim, int) or dim in names for dim in port.shape)
 
 

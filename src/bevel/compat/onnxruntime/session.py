@@ -17,6 +17,7 @@ from bevel.compat.onnxruntime.description import (
     NodeArg,
     completed_outputs,
     describe_model,
+    describe_port,
 )
 from bevel.compat.onnxruntime.devices import OrtMemoryInfo
 from bevel.compat.onnxruntime.errors import refuse, refused
@@ -154,13 +155,15 @@ class InferenceSession:
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(port) for port in self._session.inputs if not port.has_default]
+        ports = (port for port in self._session.inputs if not port.has_default)
+        return [describe_port(self._session._model, port) for port in ports]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [NodeArg(port) for port in self._session.inputs if port.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(port, lambda name: self._outputs[name]) for port in self._session.outputs]
+        model = self._session._model
+        return [describe_port(model, p, lambda name: self._outputs[name]) for p in model.outputs]
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         return [OrtMemoryInfo() for _ in self.get_inputs()]
