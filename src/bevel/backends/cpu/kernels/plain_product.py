@@ -1,4 +1,4 @@
-"""MatMul of integers and float64, which no model spends its time in: a row at a time, unpacked."""
+"""MatMul of integers, which no model spends its time in: a row at a time, unpacked."""
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.lines import Lines

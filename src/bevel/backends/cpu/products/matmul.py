@@ -1,22 +1,68 @@
 """MatMul of matrices and stacks of them."""
 
-from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.copying import copy, with_unit_axis
 from bevel.backends.cpu.kernels.plain_product import plain_matmul
+from bevel.backends.cpu.products.doubles import multiply_doubles
 from bevel.backends.cpu.products.epilogue import Epilogue, followed_by
 from bevel.backends.cpu.products.precision import in_pairs, narrowest, takes_pairs
 from bevel.backends.cpu.products.product import multiply
-from bevel.backends.cpu.registry import NUMBERS, emitter
+from bevel.backends.cpu.products.thin import MOST_VECTORS, multiply_vectors, transposed
+from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor
-from bevel.graph import Node
+from bevel.backends.tensor import Tensor, typical
+from bevel.dims import Dim, Expr, less, product
+from bevel.graph import Node, Shape
 from bevel.jit.values import F32
+
+# With fewer elements than this in a row, adding up a vector's lanes costs more than it saves.
+_SHORTEST_DOT = 32
 
 
 @emitter("MatMul", dtypes=NUMBERS)
 def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | None) -> Tensor:
-    if a.dtype != F32:
-        return followed_by(s, node, plain_matmul(s, a, b, node.output.shape), epilogue)
-    return _launch(s, a, b, Epilogue.of(s, node, epilogue, range(node.output.rank)))
+    shape = node.output.shape
+    if a.dtype not in FLOATS:
+        return followed_by(s, node, plain_matmul(s, a, b, shape), epilogue)
+    if (result := _with_vectors(s, a, b, shape)) is not None:
+        return followed_by(s, node, result, epilogue)
+    first = len(s.calls)
+    if a.dtype == F32:
+        result = _launch(s, a, b, Epilogue.of(s, node, epilogue, range(len(shape))))
+    else:
+        result = s.allocate(a.dtype, shape)
+        multiply_doubles(s, a, b, result)
+        result = followed_by(s, node, result, epilogue)
+    rows = product(shape[:-1])
+    if isinstance(rows, Expr) and b.array is None and b.rank == 2:
+        # Only a feed tells whether the rows are too few to repay packing the matrix.
+        is_few, second = less(rows, MOST_VECTORS), len(s.calls)
+        plain = s.allocate(a.dtype, shape)
+        multiply_vectors(s, a.repeated(a.rank - 1, 1), b, plain.repeated(a.rank - 1, 1))
+        copy(s, followed_by(s, node, plain, epilogue), result)
+        for index, call in enumerate(s.calls[first:], first):
+            call.items *= 1 - is_few if index < second else is_few
+    return result
+
+
+def _with_vectors(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor | None:
+    """The product, if one side is only a few vectors. Constant weights are better packed."""
+    (rows, columns), depth = shape[-2:], typical(a.shape[-1])
+    readers = typical(product(shape[:-1])) // max(typical(product(b.shape[:-2])), 1)
+    is_packed = b.array is not None and a.dtype == F32
+    few_rows = _is_few(rows) and readers <= MOST_VECTORS and not is_packed
+    few_columns = _is_few(columns) and (not is_packed or (columns == 1 and depth >= _SHORTEST_DOT))
+    if not few_rows and not few_columns:
+        return None
+    result = s.allocate(a.dtype, shape)
+    if few_columns and not (few_rows and typical(rows) < typical(columns)):
+        multiply_vectors(s, transposed(b), transposed(a), transposed(result))
+    else:
+        multiply_vectors(s, a, b, result)
+    return result
+
+
+def _is_few(size: Dim) -> bool:
+    return isinstance(size, int) and 0 < size <= MOST_VECTORS
 
 
 def matmul(s: Schedule, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
