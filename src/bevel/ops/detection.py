@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
+from bevel.dims import Facts, less
 from bevel.graph import Array, Node, TensorType, Value
 from bevel.limits import ARENA_BYTES
-from bevel.ops.checks import check, check_rank, check_shape, check_single
+from bevel.ops.checks import check, check_rank, check_shape, check_single, common_dtype, one_of
+from bevel.ops.cost import per_output
 from bevel.ops.registry import meaning, rule
 
 
@@ -54,6 +56,36 @@ def _suppress(
     return [table, np.array([count], np.int64)]
 
 
+def takes_half_pixel(node: Node) -> bool:
+    """Before opset 16 a RoiAlign takes none off, which ONNX's reference overlooks."""
+    mode = node.attributes.get("coordinate_transformation_mode", "half_pixel")
+    return node.version >= 16 and bool(mode == "half_pixel")
+
+
+@rule("RoiAlign", cost=per_output(32))
+def roi_align(
+    x: Value,
+    regions: Value,
+    images: Value,
+    *,
+    facts: Facts,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+) -> TensorType:
+    check_rank(x, 4)
+    check_rank(images, 1)
+    check_shape(regions, images.shape[0], 4)
+    one_of("mode", mode, "avg", "max")
+    check(min(output_height, output_width) > 0, "its output's height and width must be positive")
+    check(sampling_ratio >= 0, "sampling_ratio must not be negative")
+    for size in x.shape[2:]:
+        facts.require(less(0, size), "its image, of shape {}, is empty", x.shape)
+    shape = (images.shape[0], x.shape[1], output_height, output_width)
+    return TensorType(common_dtype(x, regions), shape)
+
+
 @meaning("RoiAlign")
 def _roi_align(
     x: Array,
@@ -66,11 +98,9 @@ def _roi_align(
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
-    coordinate_transformation_mode: str = "half_pixel",
 ) -> Array:
-    """Before opset 16 no half pixel is taken off, which ONNX's reference overlooks."""
     check(bool(((images >= 0) & (images < len(x))).all()), "a batch index is out of range")
-    shifted = node.version >= 16 and coordinate_transformation_mode == "half_pixel"
+    shifted = takes_half_pixel(node)
     corners = regions.astype(np.float64) * spatial_scale - shifted / 2
     sides = np.maximum(corners[:, 2:] - corners[:, :2], -np.inf if shifted else 1)
     y = np.zeros((len(regions), x.shape[1], output_height, output_width), x.dtype)

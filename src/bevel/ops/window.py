@@ -58,9 +58,7 @@ def window(node: Node, weights: Value | None = None) -> Window:
         stated, kernel = kernel, tuple(facts.concrete(dim) for dim in weights.shape[2:])
         agrees = "kernel_shape" not in node.attributes or stated == kernel
         check(agrees and all(kernel), f"weights of shape {weights.shape} do not suit its kernel")
-    strides, dilations = _listed(node, "strides", count, 1), _listed(node, "dilations", count, 1)
-    pads = _listed(node, "pads", 2 * count, 0)
-    result = Window(kernel, strides, dilations, pads[:count], pads[count:])
+    result = stated_window(node, kernel)
     mode = node.attributes.get("auto_pad") or "NOTSET"
     one_of("auto_pad", mode, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     if node.op == "ConvTranspose" and ("output_shape" in node.attributes or "SAME" in mode):
@@ -70,11 +68,19 @@ def window(node: Node, weights: Value | None = None) -> Window:
     else:
         totals = [
             facts.maximum((dims.ceil_div(n, s) - 1) * s + e - n, 0) if "SAME" in mode else 0
-            for n, s, e in zip(image, strides, result.extents, strict=True)
+            for n, s, e in zip(image, result.strides, result.extents, strict=True)
         ]
     before = tuple((facts.maximum(n, 0) + int(mode != "SAME_UPPER")) // 2 for n in totals)
     after = tuple(total - n for total, n in zip(totals, before, strict=True))
     return result._replace(pads_before=before, pads_after=after)
+
+
+def stated_window(node: Node, kernel: tuple[int, ...]) -> Window:
+    """With the node's `strides`, `dilations` and `pads`."""
+    count = len(kernel)
+    strides, dilations = _listed(node, "strides", count, 1), _listed(node, "dilations", count, 1)
+    pads = _listed(node, "pads", 2 * count, 0)
+    return Window(kernel, strides, dilations, pads[:count], pads[count:])
 
 
 def _listed(node: Node, name: str, count: int, least: int) -> tuple[int, ...]:
