@@ -44,3 +44,14 @@ def transpose(rows: Sequence[Vec]) -> list[Vec]:
                 rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle(high, b)
         block *= 2
     return rows
+
+
+def interleave(vectors: Sequence[Vec]) -> Vec:
+    """One long vector, in which up to four take turns."""
+    count, lanes = len(vectors), vectors[0].lanes
+    first, second = vectors[0], vectors[-1]
+    if count > 2:
+        first, second = (
+            vectors[i].shuffle(range(2 * lanes), vectors[j]) for i, j in ((0, 1), (2, -1))
+        )
+    return first.shuffle([i % count * lanes + i // count for i in range(count * lanes)], second)

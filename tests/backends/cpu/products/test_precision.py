@@ -24,7 +24,7 @@ def rounded(x):
         ("MatMul", (3, 17, 40), (40, 33)),
         ("MatMul", (1, 34), (34, 5)),
         ("Conv<strides=[2, 2], pads=[1, 1, 1, 1]>", (2, 32, 7, 9), (17, 32, 3, 3)),
-        ("Conv<group=2>", (1, 68, 9), (6, 34, 1)),
+        ("Conv<group=2>", (1, 68, 9), (34, 34, 1)),
     ],
 )
 def test_bfloat16_rounds_the_factors_and_sums_in_float32(target, node, shape, weights):

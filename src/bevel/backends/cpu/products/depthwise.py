@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import laid_out, reshaped, with_unit_axis
+from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
@@ -21,8 +21,6 @@ from bevel.ops.window import Window, window
 
 _TILE = 8
 _LONGEST_KERNEL = 64
-# A channel with several filters is repeated for each. More would fill the lanes of a product.
-_MOST_COPIES = 8
 _BLOCK_WIDTH = 512
 _BLOCK_HEIGHT = 4
 
@@ -74,19 +72,15 @@ class Block(NamedTuple):
 def suits(s: Schedule, node: Node) -> bool:
     groups, shape = node.attributes.get("group", 1), present(node.inputs)[1].shape
     outputs, members = typical(shape[0]) // groups, shape[1]
-    alone = members == 1 and outputs <= _MOST_COPIES
-    narrow = members == outputs and members in (2, 4, 8) and outputs < s.target.lanes
+    narrow = members == outputs and members in (1, 2, 4, 8) and outputs < s.target.lanes
     fits = len(shape) <= 4 and window(node).kernel[-1] * typical(members) <= _LONGEST_KERNEL
-    return groups > 1 and (alone or narrow) and fits
+    return groups > 1 and narrow and fits
 
 
 def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogue) -> None:
     """`x` is [batch, channels, height, width], and the epilogue's tensors have channels last."""
     x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (2, 1, 3, 0))
     batch, height, width, channels = epilogue.sums.shape
-    if channels != x.shape[1]:
-        copies = x.permute((0, 2, 3, 1)).repeated(4, channels // x.shape[1])
-        x = reshaped(s, copies, (batch, *x.shape[2:], channels)).unpermute((0, 2, 3, 1))
     before, after = (
         frame.extents[1] if isinstance(pad, Expr) else pad
         for pad in (frame.pads_before[1], frame.pads_after[1])

@@ -8,22 +8,38 @@ Phases that have different taps get products of their own: a weight of zero in t
 missing tap would carry a NaN or an infinity outside its window.
 """
 
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from itertools import product as combinations
 from math import gcd
 from typing import NamedTuple
 
-from bevel.backends.cpu.kernels.copying import laid_out, reshaped
-from bevel.backends.cpu.products.convolution import windows
+import numpy as np
+
+from bevel.backends.cpu.kernels.col2im import add_columns
+from bevel.backends.cpu.kernels.copying import copy, laid_out, padded, reshaped
+from bevel.backends.cpu.products.convolution import (
+    group_first,
+    in_two_axes,
+    per_channel,
+    windows,
+    windows_of,
+)
 from bevel.backends.cpu.products.epilogue import Epilogue, absorb, followed_by
+from bevel.backends.cpu.products.matmul import matmul
+from bevel.backends.cpu.products.planar import convolution as planar
 from bevel.backends.cpu.products.product import multiply
+from bevel.backends.cpu.products.winograd.choice import best_method
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor, channels_last
-from bevel.dims import ceil_div, maximum, product
-from bevel.graph import Node
+from bevel.backends.tensor import Tensor, channels_last, typical
+from bevel.dims import Dim, ceil_div, maximum, product
+from bevel.graph import Node, Shape
 from bevel.jit.values import F32
 from bevel.ops.window import Window, window
+
+# The phases' windows over the margins multiply zeros. This is the most for each pixel of the image.
+_MOST_WASTE = 1.5
 
 
 class _Phases(NamedTuple):
@@ -75,54 +91,136 @@ def conv_transpose(
     epilogue: Node | None,
     group: int = 1,
 ) -> Tensor:
-    frame, (batch, channels, *image) = window(node), node.output.shape
-    rank, strides = len(image), frame.strides
-    taps = tuple(-(-extent // n) for extent, n in zip(frame.extents, strides, strict=True))
-    axes = zip(image, frame.pads_before, strides, strict=True)
-    counts = [ceil_div(size + before, stride) for size, before, stride in axes]
-    after = tuple(maximum(count - n, 0) for count, n in zip(counts, x.shape[2:], strict=True))
-    plain = Window(taps, (1,) * rank, (1,) * rank, tuple(n - 1 for n in taps), after)
-    whole = [count * stride for count, stride in zip(counts, strides, strict=True)]
-    result = s.allocate(F32, (batch, channels, *whole), channels_last(x.rank))
-
-    chain = epilogue if epilogue and len(epilogue.inputs) == 1 else None
-    chain = chain if chain and chain.output.dtype == F32 else None
-    sums = result.permute(channels_last(x.rank)).split(-1, group)
-    sums = sums.permute((rank + 1, *range(rank + 1), rank + 2))
-    patches = windows(s, x, plain, counts, group)
-    for box in combinations(*map(_phases, frame.kernel, strides, frame.dilations)):
-        _multiply_phases(s, box, sums, patches, w, bias, chain)
-    cropped = result.box((0, 0, *frame.pads_before), node.output.shape)
+    frame, shape = window(node), node.output.shape
+    if group == 1 and (result := _by_winograd(s, node, x, w, bias, epilogue)) is not None:
+        return result
+    axes = list(zip(shape[2:], frame.pads_before, frame.strides, strict=True))
+    ends = [ceil_div(size + before, stride) for size, before, stride in axes]
+    skipped = [before // stride for _, before, stride in axes]
+    counts = [end - first for end, first in zip(ends, skipped, strict=True)]
+    along_rows = _is_narrow(s, x, w, frame, group) and planar.fills_vectors(s, w, counts)
+    if not along_rows and typical(product(counts)) > _MOST_WASTE * typical(product(x.shape[2:])):
+        return followed_by(s, node, _by_columns(s, x, w, bias, frame, shape, group), epilogue)
+    whole = [count * stride for count, stride in zip(counts, frame.strides, strict=True)]
+    result = s.allocate(F32, (*shape[:2], *whole), None if along_rows else channels_last(x.rank))
+    patches = _patches(s, x, frame, ends, group, along_rows)
+    for axis, (first, count) in enumerate(zip(skipped, counts, strict=True), 2):
+        patches = patches.slice(axis, first, count)
+    boxes = list(combinations(*map(_phases, frame.kernel, frame.strides, frame.dilations)))
+    is_covered = all(phases.taps for box in boxes for phases in box)
+    fuses = epilogue and len(epilogue.inputs) == 1 and epilogue.output.dtype == F32
+    chain = epilogue if fuses and is_covered and not along_rows else None
+    if not is_covered:
+        copy(s, per_channel(bias or Tensor.of(np.zeros(1, F32)), x.rank), result)
+    sums = group_first(result.permute(channels_last(x.rank)), group)
+    for box in boxes:
+        if all(phases.taps for phases in box):
+            own, filters = _taps_of(box, patches), _phase_filters(s, w.split(0, group), box)
+            arguments = (_places_of(box, sums, counts), own, filters, bias and bias.split(0, group))
+            if along_rows:
+                _phases_along_rows(s, *arguments)
+            else:
+                _multiply_phases(s, *arguments, chain)
+    cropped = result.box((0, 0, *(before % stride for _, before, stride in axes)), shape)
     return followed_by(s, node, cropped, None if chain else epilogue)
+
+
+def _is_narrow(s: Schedule, x: Tensor, w: Tensor, frame: Window, group: int) -> bool:
+    """Whether a product would leave most lanes idle. It can fold the depth of whole pixels."""
+    outputs, stride = typical(w.shape[1]), frame.strides[-1]
+    if group > 1:
+        return outputs < s.target.lanes
+    is_one_product = frame.kernel[-1] % stride == 0 and frame.dilations[-1] == 1
+    return outputs * stride < s.target.lanes and not (is_one_product and x.is_unit(1))
+
+
+def _by_winograd(
+    s: Schedule, node: Node, x: Tensor, w: Tensor, bias: Tensor | None, epilogue: Node | None
+) -> Tensor | None:
+    """At a stride of one it is a Conv with the filters reversed."""
+    frame, order = window(node), channels_last(x.rank)
+    if w.array is None:
+        return None
+    weights = np.flip(w.array, tuple(range(2, w.rank))).swapaxes(0, 1)
+    before = tuple(e - 1 - pad for e, pad in zip(frame.extents, frame.pads_before, strict=True))
+    frame = frame._replace(pads_before=before)
+    if (method := best_method(s, weights, frame, node.output.shape[2:])) is None:
+        return None
+    after = Epilogue.of(s, node, epilogue, order, bias and per_channel(bias, x.rank), gaps=True)
+    image = after.viewed(lambda tensor: tensor.permute(order))
+    in_two_axes(s, x, Tensor.of(weights), frame, method, image)
+    return after.result
+
+
+def _by_columns(
+    s: Schedule, x: Tensor, w: Tensor, bias: Tensor | None, frame: Window, shape: Shape, group: int
+) -> Tensor:
+    """Each tap's product with the whole image, added to the result at that tap's shift."""
+    (batch, _, *image), members = x.shape, w.shape[0] // group
+    pixels = reshaped(s, x, (batch, group, members, product(image)))
+    filters = reshaped(s, w, (group, members, product(w.shape[1:]))).permute((0, 2, 1))
+    columns = matmul(s, laid_out(s, filters).repeated(0, batch), pixels)
+    columns = reshaped(s, columns, (batch, group * filters.shape[1], product(image)))
+    return add_columns(s, columns, bias, frame, image, shape)
+
+
+def _patches(
+    s: Schedule, x: Tensor, frame: Window, counts: Sequence[Dim], group: int, along_rows: bool
+) -> Tensor:
+    """Windows that hold the taps of all phases."""
+    taps, ones = tuple(map(ceil_div, frame.extents, frame.strides)), (1,) * len(counts)
+    after = tuple(maximum(count - n, 0) for count, n in zip(counts, x.shape[2:], strict=True))
+    plain = Window(tuple(map(typical, taps)), ones, ones, tuple(n - 1 for n in taps), after)
+    if not along_rows:
+        return windows(s, x, plain, counts, group)
+    x = padded(s, x, (0, 0, *plain.pads_before), (0, 0, *after), order=range(x.rank))
+    return windows_of(x if x.is_unit(-1) else laid_out(s, x), plain, counts, group)
+
+
+def _taps_of(box: Sequence[_Phases], patches: Tensor) -> Tensor:
+    for axis, phases in enumerate(box, 2 + len(box)):
+        first = patches.shape[axis] - 1 - phases.reach
+        patches = patches.slice(axis, first, phases.taps, phases.spacing)
+    return patches
+
+
+def _places_of(box: Sequence[_Phases], sums: Tensor, counts: Sequence[Dim]) -> Tensor:
+    """[group, batch, *image, outputs] as [group, batch, count, phase, count, ..., outputs]."""
+    for axis, count, phases in zip(range(2, 2 + 2 * len(box), 2), counts, box, strict=True):
+        sums = sums.split(axis, count, phases.stride).slice(axis + 1, phases.first, phases.number)
+    return sums
+
+
+def _phases_along_rows(
+    s: Schedule, sums: Tensor, patches: Tensor, filters: Tensor, bias: Tensor | None
+) -> None:
+    """The phases are further outputs of a group."""
+    last, rank = sums.rank - 1, filters.rank - 3
+    out = sums.permute((0, 1, *range(2, last, 2), last, *range(3, last, 2)))
+    filters = filters.permute((0, rank + 2, *range(1, rank + 2)))
+    for axis in range(2, rank + 2):
+        bias = bias and bias.repeated(axis, filters.shape[axis])
+    planar.multiply(s, patches, filters, bias, out, 2 + rank)
 
 
 def _multiply_phases(
     s: Schedule,
-    box: tuple[_Phases, ...],
     sums: Tensor,
     patches: Tensor,
-    w: Tensor,
+    filters: Tensor,
     bias: Tensor | None,
     chain: Node | None,
 ) -> None:
-    """`sums` is [group, batch, *image, outputs of a group], and `patches` as `windows` gives it."""
-    rank, (group, batch), counts = len(box), sums.shape[:2], patches.shape[2 : 2 + len(box)]
-    for axis, phases in enumerate(box, 2 + rank):
-        first = patches.shape[axis] - 1 - phases.reach
-        patches = patches.slice(axis, first, phases.taps, phases.spacing)
-    filters = _phase_filters(s, w.split(0, group), box).repeated(1, batch)
-    # Both sides become [group, batch, count, phase, count, phase, ...].
-    for axis, count, phases in zip(range(2, 2 + 2 * rank, 2), counts, box, strict=True):
-        sums = sums.split(axis, count, phases.stride).slice(axis + 1, phases.first, phases.number)
-        patches = patches.repeated(axis + 1, phases.number)
-        filters = filters.repeated(axis, count)
-    bias = bias and bias.split(0, group)
+    (group, batch), number = sums.shape[:2], sums.shape[-2]
+    filters = filters.repeated(1, batch)
+    for axis in range(2, sums.rank - 1, 2):
+        patches = patches.repeated(axis + 1, sums.shape[axis + 1])
+        filters = filters.repeated(axis, sums.shape[axis])
     if group == 1:
-        columns = box[-1].number * sums.shape[-1]
+        patches, columns = patches.pick(sums.rank - 2, 0), number * sums.shape[-1]
         sums = sums.view((*sums.shape[:-2], columns), (*sums.strides[:-2], 1))
-        patches = patches.pick(2 * rank + 1, 0)
         filters = _side_by_side(s, filters)
-        bias = bias and reshaped(s, bias.repeated(1, box[-1].number), (1, columns))
+        bias = bias and reshaped(s, bias.repeated(1, number), (1, columns))
     if bias is not None:
         bias = laid_out(s, bias)
         bias = bias.view(sums.shape, (bias.strides[0], *[0] * (sums.rank - 2), 1))

@@ -10,8 +10,8 @@ from bevel.backends.cpu.products.winograd.transforms import PAIRS, Transform
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div
-from bevel.graph import Array, Node, present
-from bevel.ops.window import window
+from bevel.graph import Array, Node, Shape, present
+from bevel.ops.window import Window, window
 
 Method = tuple[Transform, Transform]
 
@@ -29,15 +29,22 @@ _BFLOAT16_SHARE = 0.6
 
 def method_for(s: Schedule, node: Node) -> Method | None:
     """The transforms of rows and of columns that promise to be quickest, if any pay."""
-    frame, weights = window(node), present(node.inputs)[1].constant
-    if weights is None or weights.ndim > 4 or node.attributes.get("group", 1) != 1:
+    weights = present(node.inputs)[1].constant
+    if weights is None or node.attributes.get("group", 1) != 1:
+        return None
+    return best_method(s, weights, window(node), node.output.shape[2:])
+
+
+def best_method(s: Schedule, weights: Array, frame: Window, sizes: Shape) -> Method | None:
+    """For a Conv of one group, whose result is an image of `sizes`."""
+    if weights.ndim > 4:
         return None
     outputs, channels = map(int, weights.shape[:2])
     if set(frame.strides) != {1} or channels < 16 or not outputs or not np.isfinite(weights).all():
         return None
     if _counts_exactly(weights):
         return None
-    frame, image = frame.as_2d(), [1, *map(typical, node.output.shape[2:])][-2:]
+    frame, image = frame.as_2d(), [1, *map(typical, sizes)][-2:]
     vectors, depth = -(-outputs // s.target.lanes), -(-channels // s.target.lanes)
 
     def cycles(tiles: int, points: int, tiles_at_once: int) -> float:
