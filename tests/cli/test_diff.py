@@ -1,10 +1,13 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
 
+import bevel
 from bevel.cli import main
 from tests.support import onnx_bytes, random_floats
+from tests.support.tflite import floats, one_operator, to_bytes
 
 TEXT = "g (float[N,4] x) => (float[N,4] y) { a = Tanh(x) b = MatMul(a, w) y = Relu(b) }"
 
@@ -49,3 +52,36 @@ def test_reduce_writes_nothing_for_a_model_that_passes(models, tmp_path):
 )
 def test_a_command_that_cannot_be_read_is_wrong_usage(models, tmp_path, options):
     assert main(["reduce", models[0], str(tmp_path / "part.onnx"), *options]) == 2
+
+
+def test_the_command_that_is_printed_cuts_out_the_worst_layer(
+    models, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    main(["diff", *models])
+    assert main(shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]) == 0
+    assert [node.op for node in bevel.load("layer.onnx").graph] == ["MatMul"]
+
+
+def test_stored_outputs_are_a_baseline(models, tmp_path, capsys):
+    x = random_floats(3, 4)
+    np.savez(tmp_path / "m.outputs.npz", y=np.maximum(np.tanh(x) @ random_floats(4, 4), 0))
+    stored = str(tmp_path / "m.outputs.npz")
+    assert main(["diff", models[0], "--against", stored]) == 1
+    assert "give --input" in capsys.readouterr().err
+    np.savez(tmp_path / "m.inputs.npz", x=x)
+    assert main(["diff", models[0], "--against", stored]) == 0
+    assert main(["diff", stored, models[1]]) == main(["diff", models[1], stored]) == 1
+    np.savez(stored, other=x)
+    assert main(["diff", stored, models[0]]) == 1
+    assert "holds 'other'" in capsys.readouterr().err
+
+
+def test_litert_is_a_baseline_for_every_layer(models, tmp_path, capsys):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(to_bytes(one_operator("LOGISTIC", [floats(5, 40)], [floats(5, 40)])))
+    assert main(["diff", str(path), "--against", "litert", "--json"]) == 0
+    [layer] = json.loads(capsys.readouterr().out)["layers"]
+    assert 100 < layer["added_snr_db"] < 200
+    assert main(["diff", models[0], "--against", "litert"]) == 1
+    assert "TFLite" in capsys.readouterr().err

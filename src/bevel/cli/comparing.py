@@ -1,11 +1,15 @@
 """What `diff` and `reduce` compare with what."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bevel.cli.options import parse_backends
+from bevel.errors import BevelError, quoted
 from bevel.formats import load
+from bevel.tools.baselines import OnLiteRT, Stored
 from bevel.tools.tracing import Subject
 
 AgainstOption = Annotated[
@@ -13,8 +17,8 @@ AgainstOption = Annotated[
     typer.Option(
         "--against",
         metavar="A,B",
-        help="The baseline's backends, such as onnxruntime. Default: reference; or, if the models "
-        "or precisions differ, the same as --backends.",
+        help="The baseline's backends, such as onnxruntime; or litert; or stored outputs. "
+        "Default: reference; or, if the models or precisions differ, the same as --backends.",
     ),
 ]
 ToleranceOption = Annotated[
@@ -39,8 +43,31 @@ def subjects(
     threads: int | None,
 ) -> tuple[Subject, Subject]:
     """The baseline, which always runs in float32, and the candidate."""
+    if baseline is not None and is_stored(baseline):
+        baseline, against = None, baseline
+    elif baseline is not None and is_stored(candidate):
+        baseline, candidate, against = None, baseline, candidate
     original = None if baseline is None else load(baseline)
     tested = Subject(load(candidate), parse_backends(backends), precision, threads)
     if against is None:
         against = "reference" if original is None and precision == "float32" else backends
-    return Subject(original or tested.model, parse_backends(against), threads=threads), tested
+    model = original or tested.model
+    if against is not None and is_stored(against):
+        return Stored.read(model, Path(against).expanduser()), tested
+    if against == "litert":
+        return OnLiteRT(model, threads=threads), tested
+    return Subject(model, parse_backends(against), threads=threads), tested
+
+
+def is_stored(name: str) -> bool:
+    return name.lower().endswith((".npz", ".npy")) or bool(re.search(r"output_\d+\.pb$", name))
+
+
+def inputs_for(baseline: Subject, inputs: list[str] | None) -> list[str] | None:
+    """Stored outputs go with stored inputs: those of `--input`, or else the ones beside them."""
+    if inputs or not isinstance(baseline, Stored):
+        return inputs
+    beside = baseline.path.with_name(baseline.path.name.replace("outputs.npz", "inputs.npz"))
+    if beside == baseline.path or not beside.exists():
+        raise BevelError(f"give --input the inputs from which {quoted(baseline.path)} was computed")
+    return [str(beside)]

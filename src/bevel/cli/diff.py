@@ -1,11 +1,12 @@
 """`bevel diff`."""
 
 import math
+import shlex
 from typing import Annotated, Any
 
 import typer
 
-from bevel.cli.comparing import AgainstOption, ToleranceOption, subjects
+from bevel.cli.comparing import AgainstOption, ToleranceOption, inputs_for, is_stored, subjects
 from bevel.cli.feeding import PrecisionOption, SeedOption, gather_feeds
 from bevel.cli.options import (
     BackendsOption,
@@ -16,7 +17,11 @@ from bevel.cli.options import (
     print_json,
     print_table,
 )
+from bevel.errors import printable
+from bevel.tools.baselines import Stored
 from bevel.tools.diff import Comparison, Layer, diff
+
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast", "Constant")
 
 FirstArgument = Annotated[str, typer.Argument(metavar="A", help="The baseline model.")]
 SecondArgument = Annotated[
@@ -42,7 +47,7 @@ def command(
     threads: ThreadsOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Compare two models, or one run in two ways, and rank layers by the error that each adds."""
+    """Compare two models, or one run in two ways, and rank the layers by their effect."""
     baseline, candidate = subjects(
         None if second is None else first,
         second or first,
@@ -51,15 +56,29 @@ def command(
         precision=precision,
         threads=threads,
     )
-    comparison = diff(
-        baseline, candidate, gather_feeds(baseline.model, shape, input, seed), tolerance
-    )
+    inputs, is_saved = inputs_for(baseline, input), isinstance(baseline, Stored)
+    feeds = gather_feeds(baseline.model, shape, inputs, seed, is_saved=is_saved)
+    comparison = diff(baseline, candidate, feeds, tolerance)
+    source = first if second is None or is_stored(second) else second
+    select = _select_command(source, candidate.model.format, comparison)
     if json:
-        print_json(_as_data(comparison))
+        print_json(_as_data(comparison) | {"select": select})
     else:
         _print(comparison, top)
+        if select:
+            print(f"\nTo cut out the first of them:\n  {printable(select)}")
     if not comparison.agrees:
         raise typer.Exit(1)
+
+
+def _select_command(source: str, suffix: str, comparison: Comparison) -> str | None:
+    worst = next((x for x in comparison.layers if x.added != math.inf and x.nodes), None)
+    if worst is None:
+        return None
+    scope = worst.nodes[0].scope
+    ids = sorted(origin.id for origin in worst.nodes if origin.scope == scope)
+    words = ["bevel", "select", source, f"layer.{suffix}", "--by_id", ",".join(map(str, ids))]
+    return shlex.join([*words, "--within", scope] if scope else words)
 
 
 def _print(comparison: Comparison, top: int) -> None:
@@ -72,16 +91,16 @@ def _print(comparison: Comparison, top: int) -> None:
     differing = sum(layer.total != math.inf for layer in layers)
     print(f"Of {len(layers):,} layers, {differing:,} differ, and {len(noisy):,} add error.")
     if noisy:
-        print("Signal-to-noise in dB, worst first:")
+        print("Signal-to-noise in dB, led by what the outputs gain if that layer alone is exact:")
         rows = [
             (
-                *map(_decibels, (layer.added, layer.inherited, layer.total)),
+                *map(_decibels, (layer.gain, layer.added, layer.inherited, layer.total)),
                 layer.value,
                 _nodes(layer),
             )
             for layer in noisy[:top]
         ]
-        print_table(("added", "inherited", "total", "value", "nodes"), rows, align=">>><<")
+        print_table(("gain", "added", "inherited", "total", "value", "nodes"), rows, align=">>>><<")
 
 
 def _decibels(ratio: float) -> str:
@@ -89,7 +108,9 @@ def _decibels(ratio: float) -> str:
 
 
 def _nodes(layer: Layer) -> str:
-    shown = ", ".join(f"{origin.id} {origin.op}" for origin in layer.nodes[:3])
+    """Those that only convert come last."""
+    nodes = sorted(layer.nodes, key=lambda origin: origin.op in _CONVERSIONS)
+    shown = ", ".join(f"{origin.id} {origin.op}" for origin in nodes[:3])
     return shown + (f" and {len(layer.nodes) - 3} more" if len(layer.nodes) > 3 else "")
 
 
@@ -107,6 +128,7 @@ def _as_data(comparison: Comparison) -> dict[str, Any]:
         {
             "value": layer.value,
             "nodes": [origin._asdict() for origin in layer.nodes],
+            "gain_db": finite(layer.gain),
             "added_snr_db": finite(layer.added),
             "inherited_snr_db": finite(layer.inherited),
             "total_snr_db": finite(layer.total),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bevel.cli.comparing import AgainstOption, ToleranceOption, subjects
+from bevel.cli.comparing import AgainstOption, ToleranceOption, inputs_for, subjects
 from bevel.cli.feeding import PrecisionOption, SeedOption, gather_feeds
 from bevel.cli.options import (
     BackendsOption,
@@ -74,7 +74,7 @@ def command(
         check = disagrees(
             tested, usual_tolerance(right, tested) if tolerance is None else tolerance
         )
-    feeds = gather_feeds(right.model, shape, input, seed, is_saved=True)
+    feeds = gather_feeds(right.model, shape, inputs_for(right, input), seed, is_saved=True)
     part, failure = reduce(right, tested, feeds, check, _show_progress)
     files = part.save(out)
     count = len(part.model.graph)

@@ -9,6 +9,8 @@ import numpy as np
 from bevel.graph import Graph, Model
 
 TOLERANCE, TFLITE_TOLERANCE, HALF_PRECISION_TOLERANCE, QUANTIZED_TOLERANCE = 2e-4, 1e-3, 5e-2, 0.1
+# An attention mask puts such numbers in both runs, and they would drown any error.
+_MASKED = 1e30
 
 
 def default_tolerance(model: Model, precision: str = "float32") -> float:
@@ -57,3 +59,22 @@ def relative_error(actual: Any, expected: Any) -> float:
         actual, expected = actual[finite], expected[finite]
     difference = float(np.abs(actual - expected).max(initial=0))
     return difference / (float(np.abs(expected).max(initial=0)) or 1.0)
+
+
+def signal_to_noise(actual: Any, expected: Any) -> float:
+    """In dB. It is minus infinity where shapes differ, or one side alone is NaN or infinite."""
+    error = relative_error(actual, expected)
+    if error == 0 or error == math.inf:
+        return math.inf if error == 0 else -math.inf
+    if isinstance(expected, Mapping):
+        actual, expected = (
+            np.array([each[key] for key in expected]) for each in (actual, expected)
+        )
+    if isinstance(expected, list):
+        return min(map(signal_to_noise, actual, expected))
+    wide = np.result_type(np.float64, np.complex64 if np.iscomplexobj(expected) else np.float32)
+    actual, expected = np.asarray(actual).astype(wide), np.asarray(expected).astype(wide)
+    counted = np.isfinite(expected) & ((np.abs(expected) < _MASKED) | (actual != expected))
+    actual, expected = actual[counted], expected[counted]
+    with np.errstate(divide="ignore", over="ignore"):
+        return float(20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(actual - expected)))

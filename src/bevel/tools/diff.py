@@ -6,28 +6,42 @@ see what it adds, every layer is cut from those before it and fed the baseline's
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from bevel.graph import Origin, Value, merged_origins
-from bevel.tools.agreement import default_tolerance, relative_error
-from bevel.tools.tracing import Pairing, Subject, feeds_for, layer_of, paired, real_numbers
+from bevel.tools.agreement import default_tolerance, relative_error, signal_to_noise
+from bevel.tools.effects import gains
+from bevel.tools.masks import Mask
+from bevel.tools.matching import real_type
+from bevel.tools.tracing import (
+    Pairing,
+    Subject,
+    converted,
+    feeds_for,
+    layer_of,
+    paired,
+    real_numbers,
+    side_by_side,
+)
 
-# An attention mask puts such numbers in both runs, and they would drown any error.
-_MASKED = 1e30
+_ROUNDING = 100  # dB
 
 
 @dataclass(frozen=True)
 class Layer:
-    """The three figures are signal-to-noise ratios in dB. Infinity means no error."""
+    """The figures are signal-to-noise ratios in dB, where infinity means no error.
+
+    `gain` is how much that of the outputs rises if this layer alone is exact.
+    """
 
     value: str
     nodes: tuple[Origin, ...]
+    gain: float
     added: float
     inherited: float
     total: float
+    result: Value = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,9 +69,9 @@ def diff(
 ) -> Comparison:
     """`feeds` are the baseline's."""
     outputs = compare_outputs(baseline, candidate, feeds)
-    layers = _compare_layers(Pairing(baseline, candidate, feeds))
+    layers = ranked_layers(Pairing(baseline, candidate, feeds))
     tolerance = usual_tolerance(baseline, candidate) if tolerance is None else tolerance
-    return Comparison(outputs, sorted(layers, key=lambda layer: layer.added), tolerance)
+    return Comparison(outputs, layers, tolerance)
 
 
 def usual_tolerance(*subjects: Subject) -> float:
@@ -70,60 +84,72 @@ def compare_outputs(
     twins = paired(candidate.model.graph.outputs, baseline.model.graph.outputs, "outputs")
     own_feeds = feeds_for(candidate.model, baseline.model, feeds)
     theirs, ours = baseline.run(feeds), candidate.run(own_feeds)
-    outputs = []
+    outputs, mask = [], Mask(baseline.model, feeds)
     for value, twin in twins.items():
-        pair = (
-            real_numbers(ours[value.name], value.type),
-            real_numbers(theirs[twin.name], twin.type),
+        if not baseline.can_give(twin):
+            continue
+        pair = mask.counted(
+            twin,
+            real_numbers(ours[value.name], real_type(value)),
+            real_numbers(theirs[twin.name], real_type(twin)),
         )
         outputs.append(Output(value.name, relative_error(*pair), signal_to_noise(*pair)))
     return outputs
 
 
-def signal_to_noise(actual: Any, expected: Any) -> float:
-    """In dB. It is minus infinity where shapes differ, or one side alone is NaN or infinite."""
-    error = relative_error(actual, expected)
-    if error == 0 or error == math.inf:
-        return math.inf if error == 0 else -math.inf
-    if isinstance(expected, list):
-        return min(map(signal_to_noise, actual, expected))
-    wide = np.result_type(np.float64, np.complex64 if np.iscomplexobj(expected) else np.float32)
-    actual, expected = np.asarray(actual).astype(wide), np.asarray(expected).astype(wide)
-    counted = np.isfinite(expected) & ((np.abs(expected) < _MASKED) | (actual != expected))
-    actual, expected = actual[counted], expected[counted]
-    with np.errstate(divide="ignore", over="ignore"):
-        return float(20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(actual - expected)))
+def ranked_layers(pairing: Pairing) -> list[Layer]:
+    """Those whose mending would gain the most come first."""
+    free, twins = pairing.trace(), pairing.twins
+    mask = Mask(pairing.baseline.model, pairing.baseline_feeds)
 
+    def ratio(value: Value, actual: Any, expected: Any) -> float:
+        return signal_to_noise(*mask.counted(value, actual, expected))
 
-def _compare_layers(pairing: Pairing) -> list[Layer]:
-    free = {value: real_numbers(array, value.type) for value, array in pairing.trace().items()}
-    totals = {value: signal_to_noise(array, pairing.truth(value)) for value, array in free.items()}
-    differing = [value for value, total in totals.items() if total != math.inf]
-    fed = _fed_from_baseline(pairing, differing) if differing else free
+    totals = {value: ratio(value, array, pairing.truth(value)) for value, array in free.items()}
+    # Values that already agree need no cut.
+    cuts = {value: pairing.as_input(value) for value, total in totals.items() if total != math.inf}
+    fed = side_by_side(pairing.candidate, pairing.feeds, cuts, free) if cuts else free
+    right = _baseline_on(pairing, cuts)
+    added = {value: ratio(value, fed[value], right[value]) for value in free}
+    suspects = _worth_measuring(added, totals)
+    gained = gains(pairing, {value: (fed[value], right[value]) for value in suspects}, mask)
     edges = set(free)
-    return [
+    layers = [
         Layer(
-            value.name,
+            value.name if value.is_output else twins[value].name,
             merged_origins(layer_of(value, edges)),
-            added=signal_to_noise(fed[value], pairing.truth(value)),
-            inherited=signal_to_noise(free[value], fed[value]),
+            gain=gained.get(value, 0.0),
+            added=added[value],
+            inherited=ratio(value, free[value], fed[value]),
             total=totals[value],
+            result=value,
         )
         for value in free
     ]
+    return sorted(layers, key=lambda x: (x.added == math.inf, -round(x.gain, 2), x.added))
 
 
-def _fed_from_baseline(pairing: Pairing, differing: list[Value]) -> dict[Value, Any]:
-    """One run of all the layers side by side. Values that already agree need no cut."""
-    model = pairing.candidate.model.copy()
-    graph, feeds = model.graph, dict(pairing.feeds)
-    for value in differing:
-        array, own = pairing.as_input(value), graph.values[value.name]
-        if isinstance(array, np.ndarray) and own.uses:
-            fed = graph.new_value(None, replace(own.type, dtype=array.dtype, shape=array.shape))
-            graph.mark_input(fed)
-            feeds[fed.name] = array
-            for reader, port in list(own.uses):
-                graph.set_input(reader, port, fed)
-    found = pairing.candidate.on(model).run(feeds, [value.name for value in pairing.expected])
-    return {value: real_numbers(found[value.name], value.type) for value in pairing.expected}
+def _baseline_on(pairing: Pairing, cuts: Mapping[Value, Any]) -> dict[Value, Any]:
+    """What the baseline's layers give for the inputs that the candidate's get.
+
+    Those are rounded where the candidate holds integers, and that is not their readers' doing.
+    """
+    twins = pairing.twins
+    rounded = {
+        twins[value]: converted(array, real_type(value), real_type(twins[value]))
+        for value, array in cuts.items()
+        if real_type(value).quantization != real_type(twins[value]).quantization
+    }
+    if not rounded:
+        return {value: pairing.truth(value) for value in twins}
+    exact = {twin: pairing.expected[value] for value, twin in twins.items() if value in cuts}
+    found = side_by_side(pairing.baseline, pairing.baseline_feeds, exact | rounded, twins.values())
+    return {value: found[twin] for value, twin in twins.items()}
+
+
+def _worth_measuring(added: Mapping[Value, float], totals: Mapping[Value, float]) -> list[Value]:
+    """Each takes a run, which float32's own rounding deserves only if nothing else is to blame."""
+    if all(total > _ROUNDING for total in totals.values()):
+        return []
+    coarse = [value for value, ratio in added.items() if ratio <= _ROUNDING]
+    return coarse or [value for value, ratio in added.items() if ratio != math.inf]

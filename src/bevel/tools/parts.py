@@ -2,17 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bevel.errors import BevelError
-from bevel.graph import Model, Node, Origin, merged_origins, present
+from bevel.graph import Model, Node, Origin, TensorType, merged_origins, present
 from bevel.passes.select.choice import Choice, as_model
 from bevel.passes.select.cutting import constant_values
+from bevel.tools.diff import Layer, ranked_layers
 from bevel.tools.feeds import make_feeds
+from bevel.tools.masks import Mask
+from bevel.tools.matching import real_type
 from bevel.tools.recording import save_with_arrays
 from bevel.tools.tracing import Arrays, Pairing, Subject, layer_of
 
@@ -25,6 +28,9 @@ class Part:
     nodes: tuple[Origin, ...]
     inputs: Arrays
     expected: Arrays
+    types: Mapping[str, TensorType] = field(default_factory=dict)
+    """Those of the outputs, with scales that the part alone may not show."""
+    mask: Mask | None = None
 
     def save(self, path: Path) -> dict[str, Path]:
         return save_with_arrays(self.model, path, self.inputs, self.expected)
@@ -42,16 +48,20 @@ def cutter_for(
 
 
 class _Cutter:
-    """Cuts only where the baseline has a value. A layer is named by its last node."""
+    """Cuts only where the baseline has a value. A layer is named by its last node.
+
+    The `suspect` is the one to try first, where there are two models.
+    """
 
     def __init__(self, pairing: Pairing) -> None:
         self._pairing = pairing
         self._model = pairing.candidate.model
-        if not pairing.is_one_model:
-            pairing.trace()
+        self._mask = Mask(pairing.baseline.model, pairing.baseline_feeds)
+        ranked = [] if pairing.is_one_model else ranked_layers(pairing)
         graph = self._model.graph
         self._edges = set(pairing.expected) - constant_values(graph)
         self.layers = [node for node in graph if not self._edges.isdisjoint(node.outputs)]
+        self.suspect = _suspect([layer for layer in ranked if layer.result in self._edges])
         for value in self._edges:
             array = pairing.expected[value]
             if isinstance(array, np.ndarray) and not value.type.is_complete:
@@ -77,11 +87,20 @@ class _Cutter:
             if name in pairing.feeds or graph.values[name] in self._edges
         }
         expected = {value.name: pairing.truth(value) for value in leaving}
-        return Part(model, merged_origins(ordered), inputs, expected)
+        types = {value.name: real_type(value) for value in leaving}
+        return Part(model, merged_origins(ordered), inputs, expected, types, self._mask)
+
+
+def _suspect(ranked: Sequence[Layer]) -> Node | None:
+    """The least accurate of the layers that matter about as much as the first."""
+    leading = [layer for layer in ranked if layer is ranked[0] or layer.gain > ranked[0].gain / 4]
+    return min(leading, key=lambda layer: layer.added).result.producer if leading else None
 
 
 class _CutterOfBroken:
     """For a model that the baseline cannot run to its end. Later values are made up."""
+
+    suspect = None
 
     def __init__(self, baseline: Subject, feeds: Mapping[str, Any]) -> None:
         self._baseline, self._known = baseline, dict(feeds)

@@ -59,7 +59,9 @@ def reduce(
             progress(len(layers))
             return True
 
-        _shrink(cutter.layers, still_fails)
+        # In a quantized model, healthy layers may be off by more than the tolerance too.
+        if cutter.suspect is None or not still_fails([cutter.suspect]):
+            _shrink(cutter.layers, still_fails)
     return best
 
 
@@ -98,11 +100,16 @@ def disagrees(candidate: Subject, tolerance: float) -> Check:
         except BevelError as error:
             # A part numbers its nodes afresh, so only the cause is compared.
             return Failure(re.sub(r"\d+", "", str(error).rpartition(": ")[2]), str(error))
-        errors = {
-            v.name: relative_error(real_numbers(found[v.name], v.type), part.expected[v.name])
-            for v in part.model.graph.outputs
-            if v.name in part.expected
-        }
+        errors = {}
+        for value in part.model.graph.outputs:
+            if (name := value.name) in part.expected:
+                pair = (
+                    real_numbers(found[name], part.types.get(name, value.type)),
+                    part.expected[name],
+                )
+                errors[name] = relative_error(
+                    *(part.mask.counted(value, *pair) if part.mask else pair)
+                )
         name, worst = max(errors.items(), key=lambda pair: pair[1], default=("", 0.0))
         description = f"{quoted(name)} is off by {worst:.2g} of its largest magnitude"
         return Failure("mismatch", description) if worst > tolerance else None

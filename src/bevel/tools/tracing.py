@@ -1,6 +1,6 @@
 """Running a model so as to see every value in it, and comparing such values across two models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from bevel.errors import BevelError, quoted
 from bevel.graph import Array, Model, Node, TensorType, Value, present
 from bevel.passes.inline import inline_branch
 from bevel.runtime.session import Session
+from bevel.tools.matching import computed_values, real_type, twins_by_name
 
 Arrays = dict[str, Any]
 
@@ -24,11 +25,16 @@ class Subject:
     precision: str = "float32"
     threads: int | None = None
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Arrays:
-        session = Session(
+    def session(self) -> Session:
+        return Session(
             self.model, backends=self.backends, precision=self.precision, threads=self.threads
         )
-        return session.run(feeds, outputs=outputs)
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Arrays:
+        return self.session().run(feeds, outputs=outputs)
+
+    def can_give(self, value: Value) -> bool:
+        return True
 
     def on(self, model: Model) -> "Subject":
         return replace(self, model=model)
@@ -40,16 +46,10 @@ def flattened(subject: Subject, feeds: Mapping[str, Any]) -> Subject:
     graph = flat.model.graph
     while branches := [node for node in graph if node.op == "If"]:
         names = [present(node.inputs)[0].name for node in branches]
-        conditions = flat.run(feeds, list(dict.fromkeys(names)))
+        conditions = flat.session().run(feeds, list(dict.fromkeys(names)))
         for node, name in zip(branches, names, strict=True):
             inline_branch(node, bool(conditions[name].item()))
     return flat
-
-
-def computed_values(model: Model) -> list[Value]:
-    """Without the handles of TFLite's variables, which have no element type."""
-    made = (value for node in model.graph for value in present(node.outputs))
-    return [value for value in made if model.format == "onnx" or value.type.dtype is not None]
 
 
 def layer_of(value: Value, edges: set[Value]) -> list[Node]:
@@ -93,7 +93,7 @@ def real_numbers(array: Any, type: TensorType) -> Any:
     if type.quantization is None or not _holds_integers(array):
         return array
     scales, zero_points = _steps(type, array.ndim)
-    return (array - zero_points) * scales
+    return ((array - zero_points) * scales).astype(np.result_type(array, np.float32))
 
 
 def converted(array: Any, source: TensorType, target: TensorType) -> Any:
@@ -126,46 +126,68 @@ def _steps(type: TensorType, rank: int) -> tuple[Array, Array]:
 class Pairing:
     """A candidate with its branches resolved, and what a baseline computed for its values.
 
-    `expected` is in the baseline's own types, which `types` holds. It covers the values that have
-    the same name in both models, and the outputs.
+    `expected` is in the baseline's own types. It covers the values that stand for the same thing
+    in both models, and the outputs. `twins` gives the baseline's value for each.
     """
 
     def __init__(self, baseline: Subject, candidate: Subject, feeds: Mapping[str, Any]) -> None:
-        is_one_model = baseline.model is candidate.model
-        self.feeds = feeds_for(candidate.model, baseline.model, feeds)
-        baseline = flattened(baseline, feeds)
-        if is_one_model:
-            self.candidate = candidate.on(baseline.model)
+        self.is_one_model = baseline.model is candidate.model
+        self.feeds, self.baseline_feeds = feeds_for(candidate.model, baseline.model, feeds), feeds
+        self.baseline = flattened(baseline, feeds)
+        theirs = self.baseline.model
+        if self.is_one_model:
+            self.candidate = candidate.on(theirs)
+            twins = {value: value for value in computed_values(theirs)}
         else:
             self.candidate = flattened(candidate, self.feeds)
-        ours, theirs = self.candidate.model, baseline.model
-        named = {value.name: value for value in computed_values(theirs)}
-        twins = {v: named[v.name] for v in computed_values(ours) if v.name in named}
-        outputs = paired(ours.graph.outputs, theirs.graph.outputs, "outputs")
+            twins = twins_by_name(self.candidate.model, theirs)
+        outputs = paired(self.candidate.model.graph.outputs, theirs.graph.outputs, "outputs")
         twins |= {value: twin for value, twin in outputs.items() if value.producer}
-        found = baseline.run(feeds, list(dict.fromkeys(twin.name for twin in twins.values())))
-        self.types = {value: twin.type for value, twin in twins.items()}
-        self.expected = {value: found[twin.name] for value, twin in twins.items()}
-        self.is_one_model = is_one_model
+        self.twins = {value: twin for value, twin in twins.items() if baseline.can_give(twin)}
+        names = dict.fromkeys(twin.name for twin in self.twins.values())
+        found = self.baseline.run(feeds, list(names))
+        self.expected = {value: found[twin.name] for value, twin in self.twins.items()}
+        for twin in self.twins.values():
+            if twin.type.dtype is None and isinstance(array := found[twin.name], np.ndarray):
+                twin.type = replace(twin.type, dtype=array.dtype)
 
     def truth(self, value: Value) -> Any:
-        return real_numbers(self.expected[value], self.types[value])
+        return real_numbers(self.expected[value], real_type(self.twins[value]))
 
     def trace(self) -> dict[Value, Any]:
         """Runs the candidate, and forgets the values that two models merely give the same name."""
         found = self.candidate.run(self.feeds, [value.name for value in self.expected])
-        for value in list(self.expected):
+        reals = {v: real_numbers(found[v.name], real_type(v)) for v in self.expected}
+        for value in reals:
             array = found[value.name]
-            is_alike = _are_alike(real_numbers(array, value.type), self.truth(value))
+            is_alike = _are_alike(reals[value], self.truth(value))
             if not (is_alike or self.is_one_model or value.is_output):
-                del self.expected[value]
+                del self.expected[value], self.twins[value]
             elif isinstance(array, np.ndarray):
                 value.type = replace(value.type, dtype=array.dtype)
-        return {value: found[value.name] for value in self.expected}
+        return {value: reals[value] for value in self.expected}
 
     def as_input(self, value: Value) -> Any:
         """The baseline's value, in the type that the candidate's nodes read."""
-        return converted(self.expected[value], self.types[value], value.type)
+        return converted(self.expected[value], real_type(self.twins[value]), real_type(value))
+
+
+def side_by_side(
+    subject: Subject, feeds: Mapping[str, Any], cuts: Mapping[Value, Any], wanted: Collection[Value]
+) -> dict[Value, Any]:
+    """The real numbers of `wanted`, from one run in which the readers of `cuts` get those."""
+    model = subject.model.copy()
+    graph, feeds = model.graph, dict(feeds)
+    for value, array in cuts.items():
+        own = graph.values[value.name]
+        if isinstance(array, np.ndarray) and own.uses:
+            fed = graph.new_value(None, replace(own.type, dtype=array.dtype, shape=array.shape))
+            graph.mark_input(fed)
+            feeds[fed.name] = array
+            for reader, port in list(own.uses):
+                graph.set_input(reader, port, fed)
+    found = subject.on(model).run(feeds, list(dict.fromkeys(value.name for value in wanted)))
+    return {value: real_numbers(found[value.name], real_type(value)) for value in wanted}
 
 
 def _are_alike(a: Any, b: Any) -> bool:
