@@ -44,9 +44,11 @@ def subjects(
 ) -> tuple[Subject, Subject]:
     """The baseline, which always runs in float32, and the candidate."""
     if baseline is not None and is_stored(baseline):
-        baseline, against = None, baseline
+        against = baseline
+        baseline = None
     elif baseline is not None and is_stored(candidate):
-        baseline, candidate, against = None, baseline, candidate
+        candidate, against = baseline, candidate
+        baseline = None
     original = None if baseline is None else load(baseline)
     tested = Subject(load(candidate), parse_backends(backends), precision, threads)
     if against is None:

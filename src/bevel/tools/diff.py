@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bevel.graph import Origin, Value, merged_origins
+from bevel.graph import Origin, Value, merged_origins, present
 from bevel.tools.agreement import default_tolerance, relative_error, signal_to_noise
 from bevel.tools.effects import gains
 from bevel.tools.masks import Mask
@@ -25,7 +25,7 @@ from bevel.tools.tracing import (
     side_by_side,
 )
 
-_ROUNDING = 100  # dB
+_ROUNDING, _SPOILT = 100, 20  # dB
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Layer:
     inherited: float
     total: float
     result: Value = field(repr=False, compare=False)
+    has_fair_inputs: bool = True
+    """False where a scale before the layer cannot hold the baseline's values."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,14 @@ def ranked_layers(pairing: Pairing) -> list[Layer]:
     right = _baseline_on(pairing, cuts)
     added = {value: ratio(value, fed[value], right[value]) for value in free}
     suspects = _worth_measuring(added, totals)
-    gained = gains(pairing, {value: (fed[value], right[value]) for value in suspects}, mask)
     edges = set(free)
+    rounded = {value: real_numbers(array, real_type(value)) for value, array in cuts.items()}
+    spoilt = {
+        value: _readers(value, edges, added)
+        for value, array in rounded.items()
+        if ratio(value, array, pairing.truth(value)) < _SPOILT
+    }
+    gained = gains(pairing, {v: (fed[v], right[v]) for v in suspects}, spoilt, mask)
     layers = [
         Layer(
             value.name if value.is_output else twins[value].name,
@@ -123,10 +131,21 @@ def ranked_layers(pairing: Pairing) -> list[Layer]:
             inherited=ratio(value, free[value], fed[value]),
             total=totals[value],
             result=value,
+            has_fair_inputs=not any(value in readers for readers in spoilt.values()),
         )
         for value in free
     ]
     return sorted(layers, key=lambda x: (x.added == math.inf, -round(x.gain, 2), x.added))
+
+
+def _readers(value: Value, edges: set[Value], added: Mapping[Value, float]) -> set[Value]:
+    """The results of the layers that read `value`, and of those behind any that are exact."""
+    reached, seen = [value], set[Value]()
+    for each in reached:
+        made = {v for node in each.readers for v in present(node.outputs)} - seen
+        seen |= made
+        reached += [v for v in made if v not in edges or added[v] == math.inf]
+    return seen & edges
 
 
 def _baseline_on(pairing: Pairing, cuts: Mapping[Value, Any]) -> dict[Value, Any]:

@@ -24,9 +24,16 @@ from bevel.tools.tracing import Pairing, real_numbers
 
 
 def gains(
-    pairing: Pairing, results: Mapping[Value, tuple[Any, Any]], mask: Mask
+    pairing: Pairing,
+    results: Mapping[Value, tuple[Any, Any]],
+    spoilt: Mapping[Value, set[Value]],
+    mask: Mask,
 ) -> dict[Value, float]:
-    """In dB. `results` holds what each layer gives and should give, for the same inputs."""
+    """In dB. `results` holds what each layer gives and should give, for the same inputs.
+
+    A layer whose scale cannot hold its values is the cause of its readers' errors too. `spoilt`
+    has those readers, and their errors go when its own does.
+    """
     broken = {value for value, pair in results.items() if signal_to_noise(*pair) == -math.inf}
     errors = {
         pairing.twins[value]: (_error(*pair, real_type(pairing.twins[value])), array.dtype)
@@ -35,10 +42,11 @@ def gains(
         and array.dtype.kind in "biuf"
         and value not in broken
     }
+    along = {pairing.twins[v]: [pairing.twins[r] for r in rest] for v, rest in spoilt.items()}
     measured: dict[Value, float] = {}
     # An error in an index or a size may stop the model, and `added` then decides alone.
     with suppress(BevelError):
-        measured = _measure(pairing, errors, mask) if errors else {}
+        measured = _measure(pairing, errors, along, mask) if errors else {}
     return {v: math.inf if v in broken else measured.get(pairing.twins[v], 0.0) for v in results}
 
 
@@ -50,7 +58,10 @@ def _error(actual: Array, expected: Array, type: TensorType) -> Array:
 
 
 def _measure(
-    pairing: Pairing, errors: Mapping[Value, tuple[Array, DType]], mask: Mask
+    pairing: Pairing,
+    errors: Mapping[Value, tuple[Array, DType]],
+    along: Mapping[Value, list[Value]],
+    mask: Mask,
 ) -> dict[Value, float]:
     baseline = pairing.baseline.model
     graph = runnable_graph(baseline)
@@ -76,7 +87,10 @@ def _measure(
         return overall(signal_to_noise(*pair) for pair in pairs)
 
     start = quality(())
-    ends = {twin: quality([name]) for twin, name in ports.items()}
+    ends = {
+        twin: quality(ports[v] for v in (twin, *along.get(twin, ())) if v in ports)
+        for twin in ports
+    }
     return {twin: 0.0 if end == start else end - start for twin, end in ends.items()}
 
 

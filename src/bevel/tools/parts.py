@@ -93,7 +93,8 @@ class _Cutter:
 
 def _suspect(ranked: Sequence[Layer]) -> Node | None:
     """The least accurate of the layers that matter about as much as the first."""
-    leading = [layer for layer in ranked if layer is ranked[0] or layer.gain > ranked[0].gain / 4]
+    others = [x for x in ranked[1:] if x.has_fair_inputs and x.gain > ranked[0].gain / 4]
+    leading = [*ranked[:1], *others]
     return min(leading, key=lambda layer: layer.added).result.producer if leading else None
 
 
