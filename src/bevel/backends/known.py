@@ -14,18 +14,18 @@ class KnownValues:
     """Gives an array for each of some values that have `known`, once the symbols are bound."""
 
     def __init__(self, values: Iterable[Value]) -> None:
-        self._layouts: list[tuple[DType, tuple[int, ...], int]] = []
+        self.layouts: list[tuple[DType, tuple[int, ...], int]] = []
         elements: list[Any] = []
         for value in values:
-            self._layouts.append((value.dtype, value.contents.shape, value.contents.size))
+            self.layouts.append((value.dtype, value.contents.shape, value.contents.size))
             elements += value.contents.ravel().tolist()
-        self._evaluate = Evaluator(elements)
+        self.evaluate = Evaluator(elements)
 
     def __call__(self, sizes: Sizes) -> list[Array]:
-        elements = iter(self._evaluate(sizes))
+        elements = iter(self.evaluate(sizes))
         return [
             _array(list(islice(elements, count)), dtype).reshape(shape)
-            for dtype, shape, count in self._layouts
+            for dtype, shape, count in self.layouts
         ]
 
 

@@ -74,10 +74,11 @@ class Evaluator:
     """Evaluates a fixed list of dims quickly, each shared part once.
 
     Evaluation never fails: a zero divisor counts as one, and whoever divides guards against it.
+    A stored evaluator no longer has `dims`.
     """
 
     def __init__(self, dims: Iterable[Any]) -> None:
-        dims = list(dims)
+        self.dims = dims = list(dims)
         self._constants: list[Any] = []
         names: dict[Expr, str] = {}
 

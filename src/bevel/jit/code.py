@@ -18,6 +18,7 @@ class Code:
 
     `symbol` is named after all that the object was made from, and `name` after the callees too.
     An object knows its callees by position, so functions that differ only in them share it.
+    For a target that is exported, `image` is the function's text.
     """
 
     name: str
@@ -44,7 +45,7 @@ def compile_function(function: Function, label: str) -> Code:
         sorted(target.features),
     )
     symbol = f"{label.strip('_<>')}_{_digest(f'{recipe}{text}')}"
-    image = store.read("objects", symbol)
+    image = text.encode() if target.is_exported else store.read("objects", symbol)
     return Code(
         _digest(" ".join([symbol, *(callee.name for callee in function.callees)])),
         symbol,

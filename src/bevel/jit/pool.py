@@ -6,14 +6,16 @@ never waits for a worker that has not joined, so a sleeping or descheduled one c
 """
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from bevel.jit import atomics
+from bevel.jit.code import Code
 from bevel.jit.kernel import Kernel, PointerTo, compile_routine
 from bevel.jit.linking import lasting_address
 from bevel.jit.memory import Pointer
-from bevel.jit.system import Sleepers, nanoseconds, start_thread, yield_thread
+from bevel.jit.system import Sleepers, join_thread, nanoseconds, start_thread, yield_thread
 from bevel.jit.target import Target
 from bevel.jit.values import I64, Vec, at_least, at_most
 from bevel.system.memory import lasting_words
@@ -21,13 +23,17 @@ from bevel.system.process import after_fork
 
 # A pool is an array of words. Those that different threads write are a cache line apart.
 _LINE = 16
-_THREADS, _WORKER_CODE, _TAKEN, _STARTED, _NEXT_ID = range(5)
+_THREADS, _WORKER_CODE, _TAKEN, _STARTED, _NEXT_ID, _CLOSING = range(6)
 _EPOCH, _FUNCTION, _ARGUMENTS, _CONTEXT, _PIECE = range(_LINE, _LINE + 5)
 _JOINED, _SLEEPING, _MUTEX, _CONDITION, _SHARES = (_LINE * line for line in range(2, 7))
+# In a thread's line, after the two ends of its share.
+_HANDLE = 2
 
 _PIECES_PER_SHARE = 8
 _SPINS_PER_YIELD = 128
 _SPIN_NANOSECONDS = 500_000
+
+AnyIndex = TypeVar("AnyIndex", int, Vec)
 
 _pools: dict[int, np.ndarray[tuple[int], np.dtype[np.int64]]] = {}
 
@@ -35,13 +41,35 @@ _pools: dict[int, np.ndarray[tuple[int], np.dtype[np.int64]]] = {}
 def pool_address(threads: int, target: Target) -> int:
     """The process's pool of that many threads, the caller's included. Its first job starts them."""
     if threads not in _pools:
-        words = lasting_words(_SHARES + _LINE * threads)
+        words = lasting_words(pool_words(threads))
         words[_THREADS] = threads
-        words[_WORKER_CODE] = lasting_address(
-            compile_routine(_worker, (PointerTo(I64),), (), target)
-        )
+        words[_WORKER_CODE] = lasting_address(worker_code(target))
         _pools.setdefault(threads, words)
     return _pools[threads].ctypes.data
+
+
+def pool_words(threads: AnyIndex) -> AnyIndex:
+    return _SHARES + _LINE * threads
+
+
+def worker_code(target: Target) -> Code:
+    return compile_routine(_worker, (PointerTo(I64),), (), target)
+
+
+def open_pool(k: Kernel, pool: Pointer, threads: Vec, worker: Vec) -> None:
+    """Makes a pool in `pool_words` zeroed words, and starts it. `worker` is `worker_code`."""
+    pool[_THREADS], pool[_WORKER_CODE] = threads, worker
+    _start_workers(k, pool)
+
+
+def close_pool(k: Kernel, pool: Pointer) -> None:
+    """Ends the workers of a pool from `open_pool` that has no job, and waits for them."""
+    atomics.swap(pool + _CLOSING, 1)
+    atomics.add(pool + _EPOCH, 2)
+    _wake_sleepers(k, pool)
+    for thread in k.range(1, pool[_THREADS]):
+        join_thread(k, pool[_SHARES + thread * _LINE + _HANDLE])
+    _sleepers(k, pool).destroy()
 
 
 def _forget_workers() -> None:
@@ -84,10 +112,7 @@ def run_job(
     # An odd epoch is an open job.
     atomics.add(pool + _EPOCH, 1)
     with k.when(atomics.read(pool + _SLEEPING) != 0):
-        _sleepers(k, pool).lock()
-        atomics.swap(pool + _SLEEPING, 0)
-        _sleepers(k, pool).unlock()
-        _sleepers(k, pool).wake_all()
+        _wake_sleepers(k, pool)
     _work(k, pool, k.constant(0))
     atomics.add(pool + _EPOCH, 1)
     spins = k.variable(0)
@@ -98,12 +123,19 @@ def run_job(
     atomics.swap(pool + _TAKEN, 0)
 
 
+def _wake_sleepers(k: Kernel, pool: Pointer) -> None:
+    _sleepers(k, pool).lock()
+    atomics.swap(pool + _SLEEPING, 0)
+    _sleepers(k, pool).unlock()
+    _sleepers(k, pool).wake_all()
+
+
 def _start_workers(k: Kernel, pool: Pointer) -> None:
     """A thread that the system refuses is simply missing: the others take its share."""
     pool[_STARTED] = 1
     _sleepers(k, pool).create()
-    for _ in k.range(1, pool[_THREADS]):
-        start_thread(k, pool[_WORKER_CODE], pool)
+    for thread in k.range(1, pool[_THREADS]):
+        pool[_SHARES + thread * _LINE + _HANDLE] = start_thread(k, pool[_WORKER_CODE], pool)
 
 
 def _work(k: Kernel, pool: Pointer, thread: Vec) -> None:
@@ -135,6 +167,8 @@ def _worker(k: Kernel, pool: Pointer) -> None:
         for news in k.either(epoch != seen.value):
             if news:
                 seen.value, spins.value = epoch, 0
+                with k.when(atomics.read(pool + _CLOSING) != 0):
+                    k.stop()
                 with k.when(epoch & 1 == 1):
                     # Joining comes before looking again, so the job cannot change while in use.
                     atomics.add(pool + _JOINED, 1)

@@ -1,29 +1,73 @@
-"""Every call that generated code makes to the operating system."""
-
-import time
+"""Every call that generated code makes to the operating system, which is the target's."""
 
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.values import I64, Vec
+from bevel.jit.values import I32, I64, Vec, select
+
+_CLOCK_MONOTONIC = {"linux": 1, "macos": 6}
+_MADV_HUGEPAGE = 14
+_WINDOWS_FOREVER = 0xFFFFFFFF
+_BILLION = 1_000_000_000
+
+
+def _is_windows(k: Kernel) -> bool:
+    return k.target.system == "windows"
 
 
 def nanoseconds(k: Kernel) -> Vec:
     moment = k.stack(2, I64)
-    k.libc("clock_gettime", time.CLOCK_MONOTONIC, moment)
-    return moment[0] * 1_000_000_000 + moment[1]
+    if _is_windows(k):
+        k.libc("QueryPerformanceCounter", moment)
+        k.libc("QueryPerformanceFrequency", moment + 1)
+        ticks, rate = moment[0], moment[1]
+        return ticks // rate * _BILLION + ticks % rate * _BILLION // rate
+    k.libc("clock_gettime", _CLOCK_MONOTONIC[k.target.system], moment)
+    return moment[0] * _BILLION + moment[1]
 
 
 def fill_with_entropy(k: Kernel, place: Pointer, count: int) -> Vec:
-    """Gives whether the system had random bits for `count` elements."""
-    return k.libc("getentropy", place, count * place.dtype.itemsize) == 0
+    """Gives whether the system had random bits for `count` elements, of 32 bits or more."""
+    size = count * place.dtype.itemsize
+    if _is_windows(k):
+        faults = [k.libc("rand_s", place.cast(I32) + word) for word in range(size // 4)]
+        return sum(faults[1:], faults[0]) == 0
+    return k.libc("getentropy", place, size) == 0
 
 
-def start_thread(k: Kernel, code: Vec, argument: Pointer) -> None:
-    k.libc("pthread_create", k.stack(2, I64), 0, code, argument)
+def allocate_zeros(k: Kernel, size: Vec) -> Vec:
+    """An address for `free`, or 0."""
+    return k.libc("calloc", size, 1, result=I64)
+
+
+def free(k: Kernel, address: Vec) -> None:
+    k.function.external("void", "free", [("ptr", Pointer.at(address, I64).ref)])
+
+
+def prefer_huge_pages(k: Kernel, address: Vec, size: Vec) -> None:
+    if k.target.system == "linux":
+        k.libc("madvise", address, size, _MADV_HUGEPAGE)
+
+
+def start_thread(k: Kernel, code: Vec, argument: Pointer) -> Vec:
+    """What `join_thread` takes. It is 0 if the system refused."""
+    if _is_windows(k):
+        return k.libc("CreateThread", 0, 0, code, argument, 0, 0, result=I64)
+    thread = k.stack(1, I64)
+    fault = k.libc("pthread_create", thread, 0, code, argument)
+    return select(fault == 0, thread[0], 0)
+
+
+def join_thread(k: Kernel, thread: Vec) -> None:
+    with k.when(thread != 0):
+        if _is_windows(k):
+            k.libc("WaitForSingleObject", thread, _WINDOWS_FOREVER)
+            k.libc("CloseHandle", thread)
+        else:
+            k.libc("pthread_join", thread, 0)
 
 
 def yield_thread(k: Kernel) -> None:
-    k.libc("sched_yield")
+    k.libc("SwitchToThread" if _is_windows(k) else "sched_yield")
 
 
 class Sleepers:
@@ -31,20 +75,37 @@ class Sleepers:
 
     def __init__(self, k: Kernel, mutex: Pointer, condition: Pointer) -> None:
         self._k, self._mutex, self._condition = k, mutex, condition
+        self._windows = _is_windows(k)
 
     def create(self) -> None:
-        self._k.libc("pthread_mutex_init", self._mutex, 0)
-        self._k.libc("pthread_cond_init", self._condition, 0)
+        if self._windows:
+            self._k.libc("InitializeSRWLock", self._mutex)
+            self._k.libc("InitializeConditionVariable", self._condition)
+        else:
+            self._k.libc("pthread_mutex_init", self._mutex, 0)
+            self._k.libc("pthread_cond_init", self._condition, 0)
+
+    def destroy(self) -> None:
+        if not self._windows:
+            self._k.libc("pthread_cond_destroy", self._condition)
+            self._k.libc("pthread_mutex_destroy", self._mutex)
 
     def lock(self) -> None:
-        self._k.libc("pthread_mutex_lock", self._mutex)
+        name = "AcquireSRWLockExclusive" if self._windows else "pthread_mutex_lock"
+        self._k.libc(name, self._mutex)
 
     def unlock(self) -> None:
-        self._k.libc("pthread_mutex_unlock", self._mutex)
+        name = "ReleaseSRWLockExclusive" if self._windows else "pthread_mutex_unlock"
+        self._k.libc(name, self._mutex)
 
     def wait(self) -> None:
         """With the lock held."""
-        self._k.libc("pthread_cond_wait", self._condition, self._mutex)
+        pair = self._condition, self._mutex
+        if self._windows:
+            self._k.libc("SleepConditionVariableSRW", *pair, _WINDOWS_FOREVER, 0)
+        else:
+            self._k.libc("pthread_cond_wait", *pair)
 
     def wake_all(self) -> None:
-        self._k.libc("pthread_cond_broadcast", self._condition)
+        name = "WakeAllConditionVariable" if self._windows else "pthread_cond_broadcast"
+        self._k.libc(name, self._condition)

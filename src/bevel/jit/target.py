@@ -10,7 +10,10 @@ from bevel.errors import BevelError, quoted
 
 @dataclass(frozen=True)
 class Target:
-    """`lanes` (float32s in a register) and `registers` shape the tiles; `features` gate opcodes."""
+    """`lanes` (float32s in a register) and `registers` shape the tiles; `features` gate opcodes.
+
+    With `is_exported`, code stays text for `jit.bundle`, and any number of threads may run it.
+    """
 
     name: str
     triple: str
@@ -18,10 +21,17 @@ class Target:
     features: frozenset[str]
     lanes: int
     registers: int
+    is_exported: bool = False
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def system(self) -> str:
+        if "windows" in self.triple:
+            return "windows"
+        return "macos" if "apple" in self.triple else "linux"
 
     @property
     def has_fma(self) -> bool:

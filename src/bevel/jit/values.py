@@ -17,6 +17,8 @@ Operand: TypeAlias = "Vec | int | float"
 BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F32, F64 = (
     np.dtype(code) for code in ("?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")
 )
+# NumPy has no such integer, so its sixteen plain bytes stand for one.
+I128 = np.dtype("V16")
 _FLOATS = frozenset({F32, F64})
 
 
@@ -85,7 +87,7 @@ class Vec:
 
     @property
     def is_signed(self) -> bool:
-        return self.dtype.kind == "i"
+        return self.dtype.kind == "i" or self.dtype is I128
 
     def derived(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Vec:
         dtype = self.dtype if dtype is None else dtype

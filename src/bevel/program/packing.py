@@ -19,7 +19,7 @@ _SLACK = 25
 _MOST_RETRIES = 12
 
 
-class _Stacking(NamedTuple):
+class Stacking(NamedTuple):
     """Buffers of one kind that lie on the same levels share a level, as a model's layers do.
 
     `levels` has, from the bottom up, one of a level's buffers and the levels right under it.
@@ -48,7 +48,7 @@ class Packer:
         self._lives, self._kinds = lives, kinds
         self._by_start = sorted(range(len(lives)), key=lives.__getitem__)
         self._conflicts: list[list[int]] = [[] for _ in lives]
-        self._stackings: list[_Stacking] = []
+        self.stackings: list[Stacking] = []
         crowds: dict[tuple[int, ...], list[int]] = {}
         alive: list[int] = []
         for index in self._by_start:
@@ -68,12 +68,12 @@ class Packer:
     def rehearse(self, sizes: Sequence[int]) -> None:
         """Keeps a stacking that suits these sizes, none of which is zero."""
         enough = self._enough(sizes)
-        if all(stacking.place(sizes)[1] > enough for stacking in self._stackings):
-            self._stackings.append(self._stacking(self._search(sizes, enough)[0]))
+        if all(stacking.place(sizes)[1] > enough for stacking in self.stackings):
+            self.stackings.append(self._stacking(self._search(sizes, enough)[0]))
 
     def place(self, sizes: Sequence[int]) -> Placed:
         enough, tried = self._enough(sizes), []
-        for stacking in self._stackings:
+        for stacking in self.stackings:
             tried.append(stacking.place(sizes))
             if tried[-1][1] <= enough:
                 return tried[-1]
@@ -134,7 +134,7 @@ class Packer:
                 taken[other].append(span)
         return offsets, total
 
-    def _stacking(self, offsets: Sequence[int]) -> _Stacking:
+    def _stacking(self, offsets: Sequence[int]) -> Stacking:
         levels: list[tuple[int, tuple[int, ...]]] = []
         level_of = [0] * len(offsets)
         numbers: dict[tuple[int, tuple[int, ...]], int] = {}
@@ -153,4 +153,4 @@ class Packer:
                 levels.append((index, key[1]))
                 beneath.append(covered)
             level_of[index] = numbers[key]
-        return _Stacking(levels, picker(level_of))
+        return Stacking(levels, picker(level_of))

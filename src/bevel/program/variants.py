@@ -195,6 +195,10 @@ class Program:
             found = self._matches(specs, inherited)
         return found, _cover_all_branches(found)
 
+    def has_variants_for(self, specs: Sequence[Spec | None], inherited: Sizes) -> bool:
+        """Whether those compiled so far serve every feed that arguments known in part may be."""
+        return _cover_all_branches(self._matches(specs, inherited))
+
     def _explore(self, specs: Sequence[Spec | None], inherited: Sizes) -> None:
         paths: list[list[bool]] = [[]]
         for _ in range(_MOST_EXPLORED):

@@ -47,7 +47,7 @@ def assemble(schedule: Schedule) -> CommandTable:
     numbers = {word: number for number, word in enumerate(varying)}
     return CommandTable(
         target=schedule.target,
-        threads=schedule.threads,
+        threads=schedule.options.threads,
         runner=compile_runner(schedule.target),
         tensor_count=schedule.tensor_count,
         kernels=[call.info for call in calls],

@@ -12,7 +12,7 @@ from bevel.backends.cpu.registry import EMITTERS, MARGINS, is_free
 from bevel.backends.protocol import KernelInfo, Options
 from bevel.backends.tensor import Storage, Tensor, dense_strides, typical
 from bevel.backends.weights import Constants
-from bevel.dims import Dim, ceil_div, product
+from bevel.dims import Dim, ceil_div, less, product, symbol, where
 from bevel.graph import Array, DType, Graph, Node, Value, merged_origins, present
 from bevel.jit.code import Code
 from bevel.jit.commands import FIRST_TENSOR, compile_command
@@ -25,6 +25,8 @@ from bevel.system.memory import release_file_pages
 
 # A core that reads through its scratch prefetches beyond it, and would take its neighbour's lines.
 _SCRATCH_GAP = 4096
+# An exported model learns how many threads it has only when it runs.
+ANY_THREADS = symbol("the number of threads", 1, 1024)
 
 
 @dataclass(eq=False)
@@ -57,7 +59,8 @@ class _Step:
 class Schedule:
     def __init__(self, target: Target, options: Options) -> None:
         self.target = target
-        self.threads = options.threads
+        self.options = options
+        self.threads: Dim = ANY_THREADS if target.is_exported else options.threads
         self.precision = options.precision
         self.calls: list[Call] = []
         self.constants = Constants(options.weights)
@@ -119,10 +122,14 @@ class Schedule:
     def scratch(self, count: Dim, dtype: DType = F32) -> Tensor:
         """Working memory of which each thread gets its own, 64-byte aligned."""
         tensor = self.allocate(dtype, (count,))
-        gap = _SCRATCH_GAP if self.threads > 1 else 0
+        gap = _SCRATCH_GAP * less(1, self.threads)
         tensor.storage.size = ceil_div(tensor.storage.size, 64) * 64 + gap
         tensor.storage.per_thread = True
         return tensor
+
+    def items_wanted(self, each: int) -> Dim:
+        """Several threads need `each` items to even out their work with. One needs only one."""
+        return where(less(1, self.threads), each * self.threads, 1)
 
     def launch(
         self,

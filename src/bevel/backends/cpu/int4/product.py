@@ -60,7 +60,7 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def of(
-        rows: Dim, columns: int, width: int, row_bytes: int, size: int, threads: int
+        rows: Dim, columns: int, width: int, row_bytes: int, size: int, threads: Dim
     ) -> "Blocks":
         """`width` is a panel's, and `size` the bytes of all the weights."""
         most = min(max(_INPUT_BYTES // row_bytes, _LEAST_ROWS), _MOST_ROWS) // TILE_ROWS
@@ -70,7 +70,7 @@ class Blocks(NamedTuple):
         down = maximum(ceil_div(tiles, most * teams), 1) * teams
         height = maximum(ceil_div(tiles, down), 1) * TILE_ROWS
         # Single rows need long streams. Tiles leave threads more items to even out their work with.
-        wanted = _ITEMS_PER_THREAD * threads if threads > 1 else 1
+        wanted = where(less(1, threads), _ITEMS_PER_THREAD * threads, 1)
         for_tiles = maximum(ceil_div(height * columns, _RESULTS), ceil_div(wanted, down))
         across = where(less(rows, TILE_ROWS), -(-size // _STREAMED_BYTES), for_tiles)
         across = minimum(ceil_div(across, threads) * threads, panels)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bevel.dims import Dim, ceil_div, maximum, minimum, product
+from bevel.dims import Dim, ceil_div, less, maximum, minimum, product, where
 from bevel.graph import Shape
 from bevel.jit.commands import Command
 from bevel.jit.values import Vec, at_most
@@ -34,7 +34,7 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def over(
-        image: Shape, parts: int, threads: int, cycles: int, most_pixels: int, multiple: int = 1
+        image: Shape, parts: int, threads: Dim, cycles: int, most_pixels: int, multiple: int = 1
     ) -> "Blocks":
         """`image` is [*outer, height, width], and a part of one pixel takes `cycles`.
 
@@ -42,9 +42,10 @@ class Blocks(NamedTuple):
         """
         *outer, height, width = image
         size: Dim = max(most_pixels, 1)
-        if threads > 1:
+        if threads != 1:
             share = product(image) * parts // (threads * _ITEMS_PER_THREAD)
-            size = minimum(size, maximum(share, max(_LEAST_CYCLES // cycles, multiple)))
+            shared = minimum(size, maximum(share, max(_LEAST_CYCLES // cycles, multiple)))
+            size = where(less(1, threads), shared, size)
         width_one = maximum(width, 1)
         across = ceil_div(ceil_div(width_one, ceil_div(width_one, size)), multiple) * multiple
         return Blocks(tuple(outer), height, width, maximum(size // width_one, 1), across, parts)

@@ -77,7 +77,7 @@ def attention(
         width_offsets,
         depth_offsets(s, [span], [1])[0],
     )
-    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
+    wanted = s.items_wanted(_ITEMS_PER_THREAD)
     slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _BLOCK))
     slabs = maximum(slabs, ceil_div(queries, _LONGEST_SLAB))
     s.launch(

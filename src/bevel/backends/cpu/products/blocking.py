@@ -7,7 +7,7 @@ from bevel.backends.cpu.products.panels import Panels
 from bevel.backends.cpu.products.tile import tile_height
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import typical
-from bevel.dims import Dim, ceil_div, maximum, minimum, product
+from bevel.dims import Dim, ceil_div, equal, less_equal, maximum, minimum, product, where
 
 MOST_ROWS = 384
 # These count elements.
@@ -48,25 +48,27 @@ def choose_blocks(
     most = min(_LEFT_BLOCK // min(max(fresh, 1), DEEPEST_PART), MOST_ROWS)
     count = max(-(-typical(columns) // panels.width), 1)
     panel_results = min(most, max(typical(rows), 1)) * panels.width
-    wanted = 1 if s.threads == 1 else _ITEMS_PER_THREAD * s.threads
-    if depth * typical(columns) <= SMALL_WEIGHTS and typical(rows) >= 2 * height * s.threads:
-        # Whole rows are written in order, and a thread meets the same ones in the next layer.
-        group, fitting = count, _RESULT_BLOCK // max(typical(columns), 1)
-        most = min(max(fitting // _ROW_UNIT, 1) * _ROW_UNIT, most)
-    elif fresh > DEEPEST_PART:
+    wanted = plenty = s.items_wanted(_ITEMS_PER_THREAD)
+    if fresh > DEEPEST_PART:
         # Each part of the left side serves many panels, while their sums wait in the cache.
-        groups = max(-(-count * panel_results // _DEEP_RESULT_BLOCK), s.threads)
-        group = -(-count // groups)
-        if -(-count // group) % s.threads == 0:
-            wanted = s.threads
+        groups = maximum(-(-count * panel_results // _DEEP_RESULT_BLOCK), s.threads)
+        group = ceil_div(count, groups)
+        wanted = where(equal(ceil_div(count, group) % s.threads, 0), s.threads, wanted)
     else:
-        group = max(min(_RESULT_BLOCK // panel_results, count // wanted), 1)
+        group = maximum(minimum(_RESULT_BLOCK // panel_results, count // wanted), 1)
+    block_rows: Dim = most
+    if depth * typical(columns) <= SMALL_WEIGHTS:
+        # Whole rows are written in order, and a thread meets the same ones in the next layer.
+        by_rows = less_equal(2 * height * s.threads, typical(rows))
+        fitting = _RESULT_BLOCK // max(typical(columns), 1)
+        block_rows = where(by_rows, min(max(fitting // _ROW_UNIT, 1) * _ROW_UNIT, most), most)
+        group, wanted = where(by_rows, count, group), where(by_rows, plenty, wanted)
     width = group * panels.width
-    across, down = ceil_div(columns, width), ceil_div(rows, most)
-    if s.threads > 1:
+    across, down = ceil_div(columns, width), ceil_div(rows, block_rows)
+    if s.threads != 1:
         others = maximum(product(outer) * across, 1)
         row_cycles = group * panels.vectors[0] * (depth // 2 + 1)
-        worthwhile = rows // max(2 * height, _ITEM_CYCLES // max(row_cycles, 1))
+        worthwhile = rows // maximum(2 * height, _ITEM_CYCLES // maximum(row_cycles, 1))
         down = maximum(down, minimum(ceil_div(wanted, others), worthwhile))
         # The same number of items for each thread.
         unit = ceil_div(s.threads, others)

@@ -90,7 +90,7 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     outputs, formula = epilogue.argument()
     across = ceil_div(width, _BLOCK_WIDTH)
     down = ceil_div(height, _BLOCK_HEIGHT)
-    if s.threads > 1:
+    if s.threads != 1:
         down = minimum(ceil_div(down, s.threads) * s.threads, height)
     work = ceil_div(channels, s.target.lanes) * (product(w.shape[1:]) + epilogue.cycles)
     s.launch(

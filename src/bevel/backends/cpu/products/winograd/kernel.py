@@ -86,7 +86,7 @@ def convolve(
     tiles, most = x.shape[0] * axes[0].tiles * axes[1].tiles, block_tiles(points, channels)
     down, count = ceil_div(tiles, most), -(-columns // panels.width)
     across = minimum(ceil_div(s.threads, maximum(down, 1)), count)
-    if s.threads > 1:
+    if s.threads != 1:
         share = maximum(s.threads // across, 1)
         down = minimum(ceil_div(down, share) * share, tiles)
     runs = np.arange(0, depth, RUN)
