@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BevelError", "Generator", "Graph", "Model", "Node", "Quantization", "Runner", "Session",
-    "TensorType", "Value", "load", "optimize", "select",
+    "TensorType", "Value", "convert", "join", "load", "optimize", "select", "split",
 ]  # fmt: skip
 
 # Imported on first use: a warm start needs none of the readers, rules or passes.
@@ -20,6 +20,9 @@ _LATE = {
     "load": "bevel.formats",
     "select": "bevel.passes.select.choice",
     "optimize": "bevel.passes.optimize",
+    "convert": "bevel.tools.surgery",
+    "split": "bevel.tools.surgery",
+    "join": "bevel.tools.surgery",
     "Session": "bevel.runtime.session",
     "Runner": "bevel.runtime.runner",
     "Generator": "bevel.runtime.generation.generator",
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from bevel.runtime.generation.generator import Generator
     from bevel.runtime.runner import Runner
     from bevel.runtime.session import Session
+    from bevel.tools.surgery import convert, join, split
 else:
 
     def __getattr__(name: str) -> Any:

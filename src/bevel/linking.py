@@ -13,23 +13,23 @@ def link() -> None:
     services.define, services.infer_types, services.write = _define, _infer_types, _write
 
 
-def _define(node: Node) -> None:
-    _definer()(node)
+def _define(node: Node, literal_ports: list[int]) -> None:
+    _definer()(node, literal_ports)
 
 
 @cache
 @whole_imports()
-def _definer() -> Callable[[Node], None]:
-    from bevel.passes.ranks import define_with_bodies
+def _definer() -> Callable[[Node, list[int]], None]:
+    from bevel.passes.editing import define_new
 
-    return define_with_bodies
+    return define_new
 
 
 @whole_imports()
 def _infer_types(graph: Graph, strict: bool) -> None:
-    from bevel.passes.ranks import infer_with_ranks
+    from bevel.passes.editing import infer_edited
 
-    infer_with_ranks(graph, strict)
+    infer_edited(graph, strict)
 
 
 @whole_imports()

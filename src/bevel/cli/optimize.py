@@ -1,12 +1,9 @@
 """`bevel optimize`."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from bevel.cli.checking import NoCheckOption, print_verdict, warn_if_unchecked
 from bevel.cli.feeding import read_inputs, required
 from bevel.cli.options import (
     InputOption,
@@ -27,11 +24,7 @@ from bevel.formats.neighbours import data_files_of
 from bevel.graph import Model
 from bevel.passes.optimize import optimize
 from bevel.tools.census import Census, census
-from bevel.tools.equivalence import Verdict, check_equivalent
-
-NoCheckOption = Annotated[
-    bool, typer.Option("--no-check", help="Write the result without first running both models.")
-]
+from bevel.tools.equivalence import check_equivalent
 
 
 def command(
@@ -64,10 +57,7 @@ def command(
     before, old_bytes = census(original.graph), _bytes_on_disk(original, locate(model))
     result.save(out)
     after, new_bytes = census(result.graph), _written_bytes(out.expanduser())
-    if verdict is not None and not verdict.trials:
-        print(
-            f"warning: not checked, as the original did not run: {verdict.refusal}", file=sys.stderr
-        )
+    warn_if_unchecked(verdict)
     if json:
         print_json(
             {
@@ -79,7 +69,7 @@ def command(
         )
     else:
         _print_changes(before, after, (old_bytes, new_bytes))
-        _print_verdict(verdict)
+        print_verdict(verdict)
         print(f"wrote {printable(str(out))}")
 
 
@@ -110,16 +100,3 @@ def _print_changes(before: Census, after: Census, file_bytes: tuple[int, int]) -
         ("size of file", *map(format_bytes, file_bytes)),
     ]
     print_table(("", "before", "after"), rows, align="<>>")
-
-
-def _print_verdict(verdict: Verdict | None) -> None:
-    if verdict is None or not verdict.trials:
-        print("not checked")
-        return
-    print(f"checked with {verdict.engine}:")
-    rows = []
-    for trial in verdict.trials:
-        shapes = [f"{name} {list(shape)}" for name, shape in trial.shapes.items()]
-        listed = ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3))
-        rows.append((f"  error {trial.error:.1e}", listed))
-    print_table((), rows)

@@ -46,6 +46,8 @@ BackendsOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+_BETWEEN_DIMS = r"\s*[,xX×]\s*|\s+"
+
 
 def parse_shapes(texts: Iterable[str] | None) -> dict[str, tuple[int, ...]]:
     """Reads `--shape`. A shape given with no name is under "", for a model of one input."""
@@ -72,11 +74,29 @@ def named_shapes(texts: Iterable[str] | None, graph: Graph) -> dict[str, tuple[i
     return shapes
 
 
-def _parse_shape(text: str) -> tuple[int, ...]:
+def shapes_with_names(texts: Iterable[str] | None, graph: Graph) -> dict[str, list[int | str]]:
+    """As `named_shapes`, where a dim may be a name."""
+    shapes: dict[str, list[int | str]] = {}
+    for text in texts or ():
+        name, equals, dims = text.rpartition("=")
+        words = _words(dims, r"\s*[,×]\s*|\s+" if "," in dims else _BETWEEN_DIMS)
+        numbers = ",".join("0" if word.isidentifier() else word for word in words)
+        ((name, sizes),) = named_shapes([name + equals + numbers], graph).items()
+        if name in shapes:
+            raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--shape")
+        shapes[name] = [w if w.isidentifier() else n for w, n in zip(words, sizes, strict=True)]
+    return shapes
+
+
+def _words(text: str, between: str) -> list[str]:
     inner = text.strip()
     if inner[:1] + inner[-1:] in ("[]", "()"):
         inner = inner[1:-1].strip()
-    dims = re.split(r"\s*[,xX×]\s*|\s+", inner.removesuffix(",")) if inner else []
+    return re.split(between, inner.removesuffix(",")) if inner else []
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    dims = _words(text, _BETWEEN_DIMS)
     if not all(re.fullmatch(r"[0-9]{1,19}", dim) and int(dim) <= INT64_MAX for dim in dims):
         raise typer.BadParameter(
             f"{quoted(text)} is not a shape such as 1,128 or 1x128 or [1, 128]",

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 from bevel.dims import Facts
 from bevel.errors import BevelError, near_matches, quoted
-from bevel.graph import text
+from bevel.graph import edits, text
 from bevel.graph.inferred import inferred_types
 from bevel.graph.integrity import check_links
 from bevel.graph.node import Node, Value, plain_attributes, present
@@ -20,7 +20,11 @@ from bevel.graph.types import Quantization, TensorType, as_array, declared_type
 
 DEFAULT_OPSET = 23
 _UNTYPED = TensorType()
+_LITERALS = (int, float, list, tuple)
 _MOST_TYPED_UNASKED = 10_000
+
+ValueLike: TypeAlias = Value | Node | str
+"""A value, its name, or the node that has it as its one output."""
 
 
 class Graph:
@@ -114,30 +118,33 @@ class Graph:
         value.data = value.known = array
         return value
 
-    def add_output(self, value: Value, *, binding_id: int | None = None) -> None:
-        self._check_owned([value])
+    def add_output(self, value: ValueLike, *, binding_id: int | None = None) -> None:
+        value = self._own(value)
         self.output_ids.append(_free_id(self.output_ids, binding_id, "output"))
         self.outputs.append(value)
         self._output_counts[value] += 1
 
-    def remove_input(self, value: Value) -> None:
-        self._check_owned([value])
+    def remove_input(self, value: ValueLike) -> None:
+        value = self._own(value)
         if value not in self.inputs:
             raise BevelError(f"{quoted(value.name)} is not an input of this graph")
         self._check_unread(value, "remove", "the input")
         place = self.inputs.index(value)
         del self.inputs[place], self.input_ids[place], self._values[value.name]
 
-    def remove_output(self, value: Value) -> None:
-        self._check_owned([value])
+    def remove_output(self, value: ValueLike) -> None:
+        value = self._own(value)
         if not self.is_output(value):
             raise BevelError(f"{quoted(value.name)} is not an output of this graph")
         place = self.outputs.index(value)
         del self.outputs[place], self.output_ids[place]
         self._output_counts[value] -= 1
 
-    def capture(self, outer: Value) -> Value:
+    def capture(self, outer: Value | Node) -> Value:
         """In a body not yet given to `add`: what stands here for a value of the graph around it."""
+        if isinstance(outer, str):
+            raise BevelError("a body cannot look up an outer name; give `graph.values[name]`")
+        outer = outer.graph._own(outer) if isinstance(outer, Node) else outer
         if outer not in self._captured:
             name = None if outer.name in self._values else outer.name
             inner = self._captured[outer] = self.new_value(name, outer.type)
@@ -149,7 +156,7 @@ class Graph:
         self,
         op: str,
         *inputs: Any,
-        outputs: int | Sequence[str | None] = 1,
+        outputs: int | Sequence[str | TensorType | None] = 1,
         name: str = "",
         version: int | None = None,
         captures: Sequence[Value] = (),
@@ -158,7 +165,8 @@ class Graph:
         """Checks a node, infers its outputs' types and adds it.
 
         An input is a value, None if it is absent, or numbers, which become a constant. `outputs`
-        is a count or a list of names, with None for any name and "" for an absent output.
+        is a count or a list of names, with None for any name and "" for an absent output. A type
+        in that list declares what the operator cannot tell, such as a TFLite result's scale.
         """
         domain = op.rpartition(".")[0]
         version = version or self.opsets.get(domain, 1)
@@ -167,6 +175,7 @@ class Graph:
         bodies = node.subgraphs
         if bodies and not captures:
             captures = list(dict.fromkeys(v for body in bodies for v in body._captured))
+        inputs = tuple([self._own(x) if isinstance(x, Node | str) else x for x in inputs])
         given = [v for v in (*inputs, *captures) if isinstance(v, Value)]
         self._check_owned(given)
         self._fill_in_types(given)
@@ -180,24 +189,28 @@ class Graph:
             node.inputs, node.capture_count = (*operands, *captures), len(captures)
             names = [outputs] if isinstance(outputs, str) else outputs
             names = [None] * names if isinstance(names, int) else names
-            node.outputs = tuple(None if n == "" else self.new_value(n) for n in names)
-            services.define(node)
+            node.outputs = tuple(map(self._result, names))
+            services.define(node, [n for n, x in enumerate(inputs) if isinstance(x, _LITERALS)])
+        edits.note_typed(node)
         for body in bodies:
             body._captured = {}
         self.opsets.setdefault(domain, node.version)
         self.attach(node)
         return node
 
-    def insert_after(self, value: Value, op: str, *others: Any, **options: Any) -> Node:
+    def insert_after(self, value: ValueLike, op: str, *others: Any, **options: Any) -> Node:
         """Adds `op(value, *others)`, and makes all that read `value` read its result instead."""
+        value = self._own(value)
         self._check_replaceable(value)
         node = self.add(op, value, *others, **options)
         self.replace_uses(value, node.output)
         return node
 
-    def insert_before(self, reader: Node, port: int, op: str, *others: Any, **options: Any) -> Node:
+    def insert_before(
+        self, reader: Node | str, port: int, op: str, *others: Any, **options: Any
+    ) -> Node:
         """Puts `op(x, *others)` on the one edge that brings `x` to input `port` of `reader`."""
-        self._check_member(reader)
+        reader = self._member(reader)
         value = reader.inputs[port] if 0 <= port < len(reader.inputs) else None
         if value is None:
             raise BevelError(f"{reader} has no input {port}")
@@ -206,9 +219,9 @@ class Graph:
         self.set_input(reader, port, node.output)
         return node
 
-    def erase(self, node: Node, *, bypass: bool = False) -> None:
+    def erase(self, node: Node | str, *, bypass: bool = False) -> None:
         """Removes a node that nothing reads. With `bypass`, its first input takes its place."""
-        self._check_member(node)
+        node = self._member(node)
         outputs = present(node.outputs)
         for value in outputs[1:] if bypass else outputs:
             self._check_unread(value, "erase", node)
@@ -221,12 +234,12 @@ class Graph:
             del self._values[value.name]
         del self._nodes[node]
 
-    def replace_uses(self, old: Value, new: Value) -> None:
+    def replace_uses(self, old: ValueLike, new: ValueLike) -> None:
         """Makes the readers of `old` read `new`, but for the node that makes `new`.
 
         A graph output keeps its name: `new` takes it, or an Identity of `new` does.
         """
-        self._check_owned([old, new])
+        old, new = self._own(old), self._own(new)
         if old is new:
             return
         self._check_replaceable(old)
@@ -236,9 +249,9 @@ class Graph:
                 self.set_input(node, port, new)
         if self.is_output(old):
             if new.producer is None or self.is_output(new):
-                new = self.add("Identity", new).output
+                new = self.add_copy(new)
             name, new.meta = old.name, old.meta
-            self.rename(old, self._unused_name())
+            self.rename(old, self.unused_name())
             self.rename(new, name)
             self.set_outputs([new if v is old else v for v in self.outputs], self.output_ids)
 
@@ -254,8 +267,8 @@ class Graph:
             if not value.uses and not self.is_output(value):
                 del self._values[value.name]
 
-    def rename(self, value: Value, name: str) -> None:
-        self._check_owned([value])
+    def rename(self, value: ValueLike, name: str) -> None:
+        value = self._own(value)
         if name != value.name:
             self._check_free(name)
         del self._values[value.name]
@@ -273,6 +286,7 @@ class Graph:
         for value, type in inferred_types(self, strict=True).items():
             value.type = type
         self.types_are_stale = self.awaits_types = False
+        edits.note_all_typed(self)
 
     def verify(self) -> None:
         """Raises a `BevelError` for a cycle, a broken link, or a node that is not valid."""
@@ -305,11 +319,19 @@ class Graph:
 
     def new_value(self, name: str | None = None, type: TensorType | None = None) -> Value:
         if name is None:
-            name = self._unused_name()
+            name = self.unused_name()
         else:
             self._check_free(name)
         value = self._values[name] = Value(self, name, type or _UNTYPED)
         return value
+
+    def add_copy(self, value: Value) -> Value:
+        """A second value of the same elements. TFLite has no Identity, but a RESHAPE serves."""
+        if "subgraph index" not in self.meta:
+            return self.add("Identity", value).output
+        sizes = [dim if isinstance(dim, int) else -1 for dim in value.shape]
+        shape = sizes if sizes.count(-1) < 2 else self.add("tflite.SHAPE", value)
+        return self.add("tflite.RESHAPE", value, shape, outputs=[value.type]).output
 
     def remove_value(self, value: Value) -> None:
         """Forgets a value that no node makes or reads any more."""
@@ -368,6 +390,24 @@ class Graph:
         self._fill_in_types([old, new])
         self.types_are_stale |= old.type != new.type or not old.type.is_complete
 
+    def _result(self, wish: str | TensorType | None) -> Value | None:
+        if isinstance(wish, TensorType):
+            return self.new_value(None, wish)
+        return None if wish == "" else self.new_value(wish)
+
+    def _own(self, value: ValueLike) -> Value:
+        if isinstance(value, str):
+            if value not in self._values:
+                hint = near_matches(value, self._values)
+                raise BevelError(f"the graph has no value {quoted(value)}{hint}")
+            return self._values[value]
+        if isinstance(value, Node):
+            if len(outputs := present(value.outputs)) != 1:
+                raise BevelError(f"{value} has {len(outputs)} outputs; give one of `node.outputs`")
+            value = outputs[0]
+        self._check_owned([value])
+        return value
+
     def _operand(self, x: Any, beside: list[Value]) -> Value | None:
         if x is None or isinstance(x, Value):
             return x
@@ -385,7 +425,7 @@ class Graph:
             vars(self.facts).update(vars(facts))  # In place, since bodies may share the object.
             raise
 
-    def _unused_name(self) -> str:
+    def unused_name(self) -> str:
         while (name := f"_v{self._serial}") in self._values:
             self._serial += 1
         self._serial += 1
@@ -397,9 +437,12 @@ class Graph:
         if name in self._values:
             raise BevelError(f"the graph already has a value named {quoted(name)}")
 
-    def _check_member(self, node: Node) -> None:
+    def _member(self, node: Node | str) -> Node:
+        if isinstance(node, str):
+            return self.node(node)
         if node not in self._nodes:
             raise BevelError(f"{node} is not in this graph")
+        return node
 
     def _check_unread(self, value: Value, verb: str, subject: object) -> None:
         if value.uses or self.is_output(value):
@@ -414,9 +457,7 @@ class Graph:
     def _check_owned(self, values: Iterable[Value]) -> None:
         for value in values:
             if not isinstance(value, Value):
-                raise BevelError(
-                    f"{value!r} is not a value; use `graph.values[name]` or `node.output`"
-                )
+                raise BevelError(f"{value!r} is not a value, a value's name or a node")
             if self._values.get(value.name) is not value:
                 raise BevelError(f"value {quoted(value.name)} is not in this graph")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from bevel.graph.edits import has_stale_types
 from bevel.graph.node import Value
 from bevel.graph.order import scopes
 from bevel.graph.services import services
@@ -27,6 +28,6 @@ def inferred_types(graph: Graph, *, strict: bool = False) -> dict[Value, TensorT
 def types_to_show(graph: Graph) -> dict[Value, TensorType]:
     """The graph's own types if it has them all, and otherwise those inferred."""
     own = {value: value.type for _, inner in scopes(graph) for value in inner.values.values()}
-    if graph.types_are_stale or not all(type.is_complete for type in own.values()):
+    if has_stale_types(graph) or not all(type.is_complete for type in own.values()):
         return inferred_types(graph)
     return own

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from bevel.errors import quoted
+from bevel.graph.edits import has_stale_types
 from bevel.graph.graph import Graph
 from bevel.graph.services import services
 
@@ -21,7 +22,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, whole or not at all, in the format that the suffix names."""
-        if self.graph.types_are_stale:
+        if has_stale_types(self.graph):
             self.graph.infer()
         services.write(self, path)
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from bevel.dims import Dim, Expr, symbol
+from bevel.dims import Dim, Expr, substitute, symbol
 from bevel.errors import BevelError, printable, quoted
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[Dim, ...]
+
+_SETTLED = frozenset({int, Expr})
+_unnamed = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +73,18 @@ class TensorType:
     quantization: Quantization | None = None
     container: str = ""
 
+    def __post_init__(self) -> None:
+        """Takes a dtype and dims in the loose forms that `Graph.add_input` does."""
+        dtype: Any = self.dtype
+        if dtype is not None and not isinstance(dtype, np.dtype):
+            object.__setattr__(self, "dtype", _element_type(dtype))
+        shape = self.shape
+        if shape is not None and (
+            type(shape) is not tuple or not _SETTLED.issuperset(map(type, shape))
+        ):
+            dims = tuple(_dim(dim, f"dim#{next(_unnamed)}") for dim in shape)
+            object.__setattr__(self, "shape", dims)
+
     @property
     def is_complete(self) -> bool:
         """Whether this is a tensor whose element type and rank are known."""
@@ -76,6 +92,10 @@ class TensorType:
 
     def with_shape(self, shape: Iterable[Dim]) -> TensorType:
         return TensorType(self.dtype, tuple(shape), self.quantization, self.container)
+
+    def with_sizes(self, sizes: Mapping[str, Dim]) -> TensorType:
+        """With these in place of the dims that have their names."""
+        return self.with_shape(substitute(dim, sizes) for dim in self.shape) if self.shape else self
 
     def with_dtype(self, dtype: Any) -> TensorType:
         return TensorType(named_dtype(dtype), self.shape)
@@ -91,7 +111,7 @@ def declared_type(
 ) -> TensorType:
     """The type of the input `name`, from the loose forms in which a caller may give it."""
     try:
-        element = np.dtype(object if named_dtype(dtype).kind in "US" else dtype)
+        element = _element_type(dtype)
         dims = (
             None if shape is None else tuple(_dim(d, f"{name}[{i}]") for i, d in enumerate(shape))
         )
@@ -100,6 +120,14 @@ def declared_type(
     except (BevelError, TypeError) as error:
         raise BevelError(f"input {quoted(name)}: {error}") from None
     return TensorType(element, dims, quantization)
+
+
+def _element_type(dtype: Any) -> DType:
+    try:
+        found = named_dtype(dtype)
+    except TypeError as error:
+        raise BevelError(str(error)) from None
+    return np.dtype(object) if found.kind in "US" else found
 
 
 def _dim(dim: Any, unnamed: str) -> Dim:

@@ -1,5 +1,8 @@
 """Checking a node against ONNX's definition of its operator: arity, attributes, element types."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,6 +11,7 @@ import numpy as np
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import DType, Node
 from bevel.ops import protos
+from bevel.ops.onnx_core.definitions import NEWEST_OPSET
 
 # ONNX Runtime defines this one in ONNX's own domain.
 _OF_ONNX_RUNTIME = ("SimplifiedLayerNormalization",)
@@ -46,7 +50,35 @@ def validate_new(node: Node) -> None:
     for name, value in node.attributes.items() if signature else ():
         if isinstance(value, np.dtype | type):
             node.attributes[name] = protos.dtype_to_code(value)
-    validate(node)
+    try:
+        validate(node)
+    except BevelError as error:
+        raise BevelError(f"{error}{_other_opset(node)}") from None
+
+
+def _other_opset(node: Node) -> str:
+    """A remark that names the nearest opset, if any, in which a node would be valid."""
+    for version in sorted(range(1, NEWEST_OPSET + 1), key=lambda v: abs(v - node.version)):
+        twin = copy(node)
+        twin.version = version
+        with suppress(BevelError):
+            if not node.domain and _signature(node.op_type, "", version):
+                validate(twin)
+                return f"; opset {version} allows that, but the graph is of opset {node.version}"
+    return ""
+
+
+def literal_type(node: Node, port: int, others: Sequence[int]) -> DType | None:
+    """The element type for Python's numbers at a port: that of a typed port in its group."""
+    signature = _signature(node.op_type, node.domain, node.version)
+    if signature is None or not signature.inputs:
+        return None
+    own, *rest = (signature.inputs[min(n, len(signature.inputs) - 1)] for n in (port, *others))
+    for number, other in zip(others, rest, strict=True):
+        if own.group and other.group == own.group and (value := node.inputs[number]):
+            return value.type.dtype
+    takes_floats_alone = "tensor(float)" in own.types and "tensor(int64)" not in own.types
+    return np.dtype(np.float32) if takes_floats_alone else None
 
 
 def validate(node: Node) -> None:

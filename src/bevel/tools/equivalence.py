@@ -1,11 +1,11 @@
 """Checking by runs at several shapes that a rewritten model gives what the original does."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -52,29 +52,71 @@ class Verdict:
     refusal: str = ""
 
 
+class Stage(NamedTuple):
+    """One of several models in a row. The maps give the row's names for its inputs and outputs."""
+
+    model: Model
+    inputs: Mapping[str, str] = {}
+    outputs: Mapping[str, str] = {}
+
+
 def check_equivalent(
     original: Model, rewritten: Model, given: Feeds | None = None, threads: int | None = None
 ) -> Verdict:
     """Raises a `BevelError` if the two differ on a feed that the original takes."""
-    tolerance = default_tolerance(original)
-    pair = _seeded(original), _seeded(rewritten)
+    return check_stages(
+        [Stage(original)], [Stage(rewritten)], varied_feeds(rewritten, given), threads
+    )
+
+
+def check_stages(
+    original: Sequence[Stage],
+    rewritten: Sequence[Stage],
+    feeds: Iterable[Feeds],
+    threads: int | None = None,
+) -> Verdict:
+    """As `check_equivalent`, for models of which each reads what those before it give."""
+    tolerance = max(default_tolerance(stage.model) for stage in original)
+    formats = {stage.model.format for stage in (*original, *rewritten)}
+    peer = _PEERS.get(formats.pop()) if len(formats) == 1 else None
     with tempfile.TemporaryDirectory(prefix="bevel-check-") as folder:
-        for engine in filter(None, (_PEERS.get(original.format), "bevel")):
+        for engine in filter(None, (peer, "bevel")):
             try:
-                expected = _open(engine, pair[0], Path(folder, "original"), threads)
+                expected = _chained(engine, original, Path(folder, "original"), threads)
             except BevelError as error:
                 verdict = Verdict(engine, [], str(error))
                 continue
-            actual = _open(engine, pair[1], Path(folder, "rewritten"), threads)
-            verdict = _compare(engine, expected, actual, _feeds(rewritten, given), tolerance)
+            actual = _chained(engine, rewritten, Path(folder, "rewritten"), threads)
+            verdict = _compare(engine, expected, actual, iter(feeds), tolerance)
             break
     return verdict
 
 
+def _chained(engine: str, stages: Sequence[Stage], stem: Path, threads: int | None) -> Run:
+    paths = (stem.with_name(f"{stem.name}{number}") for number in range(len(stages)))
+    runs = [_open(engine, s.model, path, threads) for s, path in zip(stages, paths, strict=True)]
+
+    def run(feeds: Feeds) -> Feeds:
+        values, results = dict(feeds), Feeds()
+        for (model, inputs, outputs), one in zip(stages, runs, strict=True):
+            sources = {
+                value.name: inputs.get(value.name, value.name) for value in model.graph.inputs
+            }
+            made = one({own: values[name] for own, name in sources.items() if name in values})
+            results = {name: x for name, x in results.items() if name not in sources.values()}
+            results |= {outputs.get(own, own): x for own, x in made.items()}
+            values |= results
+        return results
+
+    return run
+
+
 def _open(engine: str, model: Model, path: Path, threads: int | None) -> Run:
-    if engine == "bevel":
-        return Session(model, threads=threads).run
-    model.save(path)
+    if engine == "bevel" and model.format == "onnx":
+        return Session(_seeded(model), threads=threads).run
+    _seeded(model).save(path)
+    if engine == "bevel":  # What counts is what the file holds.
+        return Session(path.read_bytes(), threads=threads).run
     return open_peer(engine, path, threads or 1).run
 
 
@@ -116,7 +158,7 @@ def _compare(
     return Verdict(engine, trials, "" if trials else refusal)
 
 
-def _feeds(model: Model, given: Feeds | None) -> Iterator[Feeds]:
+def varied_feeds(model: Model, given: Feeds | None) -> Iterator[Feeds]:
     """The usual feed or the given one, and then others of other sizes, with switches flipped."""
     try:
         first = make_feeds(model, given=given)

@@ -68,6 +68,14 @@ def write_options(node: Node, schema: Schema, index_of: Callable[[Graph], int]) 
     return tables
 
 
+def default_options(node: Node, schema: Schema) -> dict[str, Any]:
+    """All the options of a new node's operator, as they would be read if it gave none."""
+    fields: dict[str, Any] = {}
+    for kind in _table_kinds(node, schema).values():
+        fields |= schema.defaults(kind)
+    return {_graph_attribute(field) or field: value for field, value in fields.items()}
+
+
 def _table_kinds(node: Node, schema: Schema) -> dict[str, str]:
     if "operator" in node.meta:
         fields = node.meta["operator"].fields

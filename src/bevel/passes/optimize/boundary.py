@@ -83,7 +83,7 @@ class Boundary:
             infer(top)
             for value in top.outputs:
                 value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value)
-        _unshadow(top, set())
+        unshadow(top, set())
         for _, graph in scopes(top):
             _restore_types(graph)
             _make_standard(graph)
@@ -130,7 +130,7 @@ def _restore_types(graph: Graph) -> None:
                 inner.meta.setdefault(_DECLARED, outer.type)
 
 
-def _unshadow(graph: Graph, outer: set[str]) -> None:
+def unshadow(graph: Graph, outer: set[str]) -> None:
     """An engine that orders the nodes anew refuses a body that shares a name with a later node."""
     names = outer | graph.values.keys()
     for value in [v for v in graph.values.values() if v.name in outer and v not in graph.captures]:
@@ -139,7 +139,7 @@ def _unshadow(graph: Graph, outer: set[str]) -> None:
         names.add(name)
     for node in graph:
         for body in node.subgraphs:
-            _unshadow(body, names)
+            unshadow(body, names)
 
 
 def _make_standard(graph: Graph) -> None:

@@ -104,7 +104,7 @@ def as_model(model: Model, choice: Choice, *, untyped_outputs: bool = False) -> 
     package = "onnx" if model.format == "onnx" else "tflite"
     for notice in import_module(f"bevel.formats.{package}").after_cut(part):
         logger.warning("%s", notice)
-    _renumber(part.graph)
+    renumber(part.graph)
     return part
 
 
@@ -130,11 +130,11 @@ def as_graph(model: Model, choice: Choice, *, infer: bool = True) -> Graph:
     return graph
 
 
-def _renumber(graph: Graph, scope: str = "") -> None:
+def renumber(graph: Graph, scope: str = "") -> None:
     for id, node in enumerate(graph):
         node.id, node.origins = id, (Origin(id, node.name, node.op, scope),)
         for name, body in node.bodies.items() if node.attributes else ():
-            _renumber(body, inner_scope(scope, id, name))
+            renumber(body, inner_scope(scope, id, name))
 
 
 def _in_bodies(
@@ -185,7 +185,7 @@ def _with_writers(
     """
     chosen, refused = set(nodes), set[Node]()
     while writers := [n for n in writers_left_out(graph, chosen) if n not in refused]:
-        needed = {writers[0]} | _before(present(writers[0].inputs), inputs)
+        needed = {writers[0]} | before(present(writers[0].inputs), inputs)
         fed = {v for node in needed for v in node.inputs if v in graph.inputs and v not in inputs}
         is_open = bool(inputs) and any(chosen.isdisjoint(v.readers) for v in fed)
         if writers[0].op_type == "CALL_ONCE" or (updates and not is_open):
@@ -204,10 +204,10 @@ def _between(graph: Graph, inputs: list[Value], outputs: list[Value] | None) -> 
             reached.update(present(node.outputs))
     ends = [v for v in graph.outputs if v in reached] if outputs is None else outputs
     apart = [value for value in ends if value not in reached]
-    return (after & _before(ends, inputs)) | _before(apart, inputs)
+    return (after & before(ends, inputs)) | before(apart, inputs)
 
 
-def _before(values: Iterable[Value], stops: Iterable[Value]) -> set[Node]:
+def before(values: Iterable[Value], stops: Iterable[Value]) -> set[Node]:
     nodes: set[Node] = set()
     pending, stops = list(values), set(stops)
     while pending:

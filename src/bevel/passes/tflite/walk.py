@@ -24,10 +24,10 @@ from bevel.passes.tflite.tensors import plain_type, runnable_data
 def walk(b: Builder, source: Graph, *, keep_names: bool = True) -> list[Value]:
     """Lowers the nodes of a graph whose inputs are bound, and gives its outputs."""
     for node in source:
-        operands = [v and _read(b, v, keep_names) for v in node.inputs]
+        operands = [v and read(b, v, keep_names) for v in node.inputs]
         b.node, start = node, len(b.added)
         try:
-            results = _lowered(b, operands)
+            results = lowered(b, operands)
         except UNINFERRED:
             b.take_back(start)
             results = _deferred(b, operands)
@@ -37,7 +37,7 @@ def walk(b: Builder, source: Graph, *, keep_names: bool = True) -> list[Value]:
         for value in filter(is_variable, present(node.inputs)):
             if variable_name(value) in b.variables:
                 b.variables[variable_name(value)] = b.lowered[value]
-    return [_read(b, value, keep_names) for value in source.outputs]
+    return [read(b, value, keep_names) for value in source.outputs]
 
 
 def inline(b: Builder, source: Graph, operands: Sequence[Value]) -> list[Value]:
@@ -62,7 +62,7 @@ def resume(deferred: Node) -> list[Node]:
     # The variant infers the new nodes under its own facts afterwards.
     graph.facts = Facts(exact=True)
     try:
-        results = _lowered(b, list(deferred.inputs))
+        results = lowered(b, list(deferred.inputs))
     except UNINFERRED:
         b.take_back(0)
         raise
@@ -109,7 +109,7 @@ def _operator(deferred: Node) -> Node:
     return node
 
 
-def _lowered(b: Builder, operands: list[Value | None]) -> list[Value]:
+def lowered(b: Builder, operands: list[Value | None]) -> list[Value]:
     node = b.node
     function, on_reals = LOWERINGS[node.op]
     try:
@@ -146,7 +146,7 @@ def _check_operands(function: NodeFunction, operands: list[Value | None]) -> Non
         raise BevelError(f"it needs {len(needed)} inputs")
 
 
-def _read(b: Builder, source: Value, keep_name: bool) -> Value:
+def read(b: Builder, source: Value, keep_name: bool) -> Value:
     if is_variable(source) and variable_name(source) in b.variables:
         return b.bind(source, b.variables[variable_name(source)])
     if source not in b.lowered:

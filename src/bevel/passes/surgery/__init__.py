@@ -1,0 +1,1 @@
+"""Changing a whole model: its opset, its precision, its fixed sizes, and where it ends."""
