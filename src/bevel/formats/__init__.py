@@ -4,7 +4,7 @@ import io
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
@@ -13,6 +13,7 @@ from bevel.formats.hub import HubFile
 from bevel.formats.neighbours import check_replaceable
 from bevel.graph import Model
 from bevel.graph.collector import collector_paused
+from bevel.graph.edits import note_all_typed
 from bevel.system.interrupts import whole_imports
 
 if TYPE_CHECKING:
@@ -34,11 +35,13 @@ _FLATBUFFERS = ("tflite", "circle")
 
 
 def load(source: Source) -> Model:
-    """Reads an ONNX, TFLite or Circle model from a path, an hf:// address or bytes.
+    """Reads an ONNX, TFLite or Circle model from a path, hf:// address, bytes or ModelProto.
 
     The format is found from the content.
     """
-    return _load(source, is_mapped=False)
+    model = _load(source, is_mapped=False)
+    note_all_typed(model.graph)
+    return model
 
 
 def load_mapped(source: Source) -> Model:
@@ -48,6 +51,8 @@ def load_mapped(source: Source) -> Model:
 
 def _load(source: Source, *, is_mapped: bool) -> Model:
     content: bytes | Path
+    if type(source).__name__ == "ModelProto":
+        source = _serialized(source)
     if isinstance(source, bytes | bytearray | memoryview):
         name, content = "", bytes(source)
     elif isinstance(source, str | os.PathLike):
@@ -62,6 +67,15 @@ def _load(source: Source, *, is_mapped: bool) -> Model:
     model.source = name
     model.graph.awaits_types = model.format == "onnx"
     return model
+
+
+def _serialized(proto: Any) -> bytes:
+    try:
+        return bytes(proto.SerializeToString())
+    except Exception as error:  # Its class differs between protobuf's implementations.
+        raise BevelError(
+            f"cannot load the ModelProto; save it, and give its path: {error}"
+        ) from None
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

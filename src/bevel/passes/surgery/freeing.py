@@ -14,33 +14,56 @@ import numpy as np
 from bevel.dims import INT64_MAX, Dim, Expr, Facts, substitute, symbols_of
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import Graph, Model, Node, Shape, TensorType, Value, extract, present
+from bevel.graph.edits import note_all_typed
 from bevel.graph.inferred import inferred_types
 from bevel.passes.infer import infer
 from bevel.passes.optimize.spelling import Speller
 from bevel.passes.optimize.targets import constant_target
-from bevel.passes.surgery.reshapes import Reshapes
+from bevel.passes.surgery.reshapes import Doubt, Reshapes
 
 _RESHAPES = ("Reshape", "tflite.RESHAPE")
 _MOST_STRETCHED = 3
+_MOST_RETRIES = 4
 
 
 def free(model: Model, shapes: Mapping[str, Sequence[int | str]]) -> dict[str, int]:
     """Gives inputs these shapes, in which a name frees a size. Returns the freed sizes."""
-    graph = model.graph
-    old = inferred_types(graph)
-    sizes, renamed = _retype_inputs(graph, shapes)
-    old = {value: type.with_sizes(renamed) for value, type in old.items()}
-    declared = {value: value.type.with_sizes(renamed) for value in graph.outputs}
+    types = inferred_types(model.graph)
+    old = {name: types[value] for name, value in model.graph.values.items()}
+    sizes, renamed = _retype_inputs(model.graph, shapes)
+    declared = [value.type.with_sizes(renamed) for value in model.graph.outputs]
     if sizes:
-        mender = _Mender(graph, sizes, old, is_onnx=model.format == "onnx")
-        for node in graph:
-            mender.mend(node)
-        graph.drop_dead()
-    for value, type in declared.items():
+        model.graph = _mended(model, sizes, {n: t.with_sizes(renamed) for n, t in old.items()})
+    graph = model.graph
+    for value, type in zip(graph.outputs, declared, strict=True):
         value.type = _with_freed_axes(type, value.type, sizes)
     graph.meta["value_info"] = ()
     graph.facts, graph.types_are_stale = Facts(), False
+    note_all_typed(graph)
     return sizes
+
+
+def _mended(model: Model, sizes: dict[str, int], old: Mapping[str, TensorType]) -> Graph:
+    """Where a node fails, the latest guess before it is reversed, if that gets any further."""
+    guesses: set[Doubt] = set()
+    trial, untried, failure, furthest = guesses, list[Doubt](), None, -1
+    while True:
+        graph, reshapes = model.graph.copy(), Reshapes(sizes, trial)
+        mender = _Mender(graph, sizes, old, reshapes, is_onnx=model.format == "onnx")
+        for place, node in enumerate(graph):
+            try:
+                mender.mend(node)
+            except BevelError as error:
+                if place > furthest:
+                    guesses, failure, furthest = trial, error, place
+                    untried = list(dict.fromkeys(reversed(reshapes.doubts)))[:_MOST_RETRIES]
+                break
+        else:
+            graph.drop_dead()
+            return graph
+        if failure is not None and not untried:
+            raise failure
+        trial = guesses ^ {untried.pop(0)}
 
 
 def _retype_inputs(
@@ -86,10 +109,16 @@ def _with_freed_axes(
 
 class _Mender:
     def __init__(
-        self, graph: Graph, sizes: dict[str, int], old: Mapping[Value, TensorType], *, is_onnx: bool
+        self,
+        graph: Graph,
+        sizes: dict[str, int],
+        old: Mapping[str, TensorType],
+        reshapes: Reshapes,
+        *,
+        is_onnx: bool,
     ) -> None:
         self._graph, self._sizes, self._old, self._is_onnx = graph, sizes, old, is_onnx
-        self._reshapes = Reshapes(sizes)
+        self._reshapes = reshapes
         # Typed at sizes other than the old ones, a node fails if it has them baked in.
         self._hints = {name: size + 2 if size < 8 else 2 * size for name, size in sizes.items()}
         graph.facts = Facts(exact=True)
@@ -138,10 +167,10 @@ class _Mender:
             if typed.type.shape is None and not any(
                 self._is_freed(v.type.shape or ()) for v in inputs
             ):
-                value.type = self._old[value]
+                value.type = self._old[value.name]
 
     def _mend_reshape(self, node: Node, x: Value) -> None:
-        asked, old = node.input(1), self._old[node.output].shape
+        asked, old = node.input(1), self._old[node.output.name].shape
         if old is None or (asked and (asked.known is None or self._is_freed(asked.known.tolist()))):
             return
         shape = self._reshapes.result(x.shape, old)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bevel.dims import Dim, Expr, symbol, symbols_of
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import Graph, Model, TensorType, Value, copy_nodes, copy_value, walk
+from bevel.graph.edits import note_all_typed
 from bevel.graph.inferred import types_to_show
 from bevel.passes.optimize.boundary import unshadow
 from bevel.passes.select.choice import renumber
@@ -57,6 +58,7 @@ def joined(first: Model, second: Model, connect: Mapping[str, str] | None) -> Jo
     renumber(graph)
     graph.verify()
     graph.types_are_stale = False
+    note_all_typed(graph)
     second_names = {name: mapping[value].name for name, value in theirs.items()}
     return Joined(model, {name: value.name for name, value in own.items()}, second_names)
 

@@ -5,7 +5,7 @@ product of the axes before it, and of the part of its own axis that an earlier r
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import accumulate
 from operator import mul
 
@@ -15,12 +15,19 @@ from bevel.graph import Shape
 # Stands for any size that was free already. It divides none that models have.
 _PROBE = 1009
 
+Doubt = tuple[Shape, Shape]
+
 
 class Reshapes:
-    """`sizes` has the number that each freed symbol was."""
+    """`sizes` has the number that each freed symbol was.
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self._sizes = sizes
+    `doubts` lists, in order, the pairs of shapes for which it had to guess. For those in
+    `reversed_guesses` it takes the less likely answer.
+    """
+
+    def __init__(self, sizes: Mapping[str, int], reversed_guesses: Container[Doubt]) -> None:
+        self.doubts: list[Doubt] = []
+        self._sizes, self._reversed = sizes, reversed_guesses
         self._outside: dict[tuple[Dim, Dim], int] = {}
 
     def result(self, x: Shape, old: Shape) -> Shape | None:
@@ -36,8 +43,12 @@ class Reshapes:
                     for n in range(len(old))
                     if outside % ends[n] == 0 and ends[n + 1] % (outside * size) == 0
                 ]
-                place = _likeliest(places, wanted, given[axis + 1 :], claimed)
-                if place is None or (rest := exact_quotient(result[place], size)) is None:
+                places = _likeliest(places, wanted, given[axis + 1 :], claimed)
+                if not places:
+                    return None
+                self.doubts += [(x, old)] * (len(places) > 1)
+                place = places[-1 if (x, old) in self._reversed else 0]
+                if (rest := exact_quotient(result[place], size)) is None:
                     return None
                 result[place] = rest * factor
                 claimed.add(place)
@@ -62,11 +73,9 @@ class Reshapes:
 
 def _likeliest(
     places: Sequence[int], result: Sequence[int], inner: Sequence[int], claimed: set[int]
-) -> int | None:
+) -> Sequence[int]:
     """A size of 1 that lay between two axes could have gone into either, or into an axis of 1."""
-    for place in places:
-        if result[place] == 1 and place not in claimed:
-            return place
-    if len(places) > 1 and list(result[places[-1] :]) == list(inner):
-        return places[0]
-    return places[-1] if places else None
+    if ones := [place for place in places if result[place] == 1 and place not in claimed]:
+        return ones
+    rest = result[places[-1] :] if places else ()
+    return places if len(rest) == 1 or list(rest) == list(inner) else places[::-1]
