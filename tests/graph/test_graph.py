@@ -148,7 +148,7 @@ def test_inserting_and_erasing_never_sort(monkeypatch):
 REFUSED = {
     "it takes 2 inputs, not 1": lambda g, x: g.add("Add", x),
     "it takes 1 output, not 2": lambda g, x: g.add("Abs", x, outputs=2),
-    "one element type, not float32 and int64": lambda g, x: g.add("Add", x, 1),
+    "one element type, not float32 and int64": lambda g, x: g.add("Add", x, np.int64(1)),
     "is float32, but at opset 23": lambda g, x: g.add("Not", x),
     "axis": lambda g, x: g.add("Softmax", x, axis=2),
     "no attribute 'axsi'; did you mean 'axis'": lambda g, x: g.add("Softmax", x, axsi=1),
@@ -160,7 +160,7 @@ REFUSED = {
     "MatMul": lambda g, x: g.insert_after(x, "MatMul", np.ones((5, 2), "f")),
     "already has a value named 't0'": lambda g, x: g.add("Add", x, 1.0, outputs=["t0"]),
     "'x' is not in this graph": lambda g, x: g.add("Abs", chain().inputs[0]),
-    "neither a value nor an array": lambda g, x: g.add("Abs", g.node("Abs")),
+    "neither a value nor an array": lambda g, x: g.add("Abs", g),
     "still reads 't0'": lambda g, x: g.erase(g.node("Abs")),
     "the graph's caller still reads": lambda g, x: g.erase(g.node("Neg")),
     "still reads 'x'": lambda g, x: g.remove_input(x),

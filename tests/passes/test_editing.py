@@ -7,9 +7,10 @@ import pytest
 import bevel
 from bevel import BevelError, Graph, Quantization, TensorType
 from tests.support import onnx_model, random_floats, run_onnxruntime
-from tests.support.tflite import Spec, floats, one_operator, run_litert
+from tests.support.tflite import Spec, floats, one_operator, run_litert, to_bytes
 
-POOL = "g (float[1,1,8,8] x) => (float[1,1,4,4] y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }"
+POOL = """g (float[1,1,8,8] x) => (float[1,1,4,4] y) {
+    y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }"""
 
 
 def saved_shape(model, tmp_path):
@@ -55,6 +56,10 @@ def test_a_refusal_says_why(edit, complaint):
         edit(graph)
 
 
+def loaded(graph):
+    return bevel.load(to_bytes(graph))
+
+
 def saved(model, tmp_path):
     model.graph.verify()
     model.save(path := tmp_path / "out.tflite")
@@ -62,7 +67,7 @@ def saved(model, tmp_path):
 
 
 def test_operators_added_to_a_tflite_graph_run_in_litert(tmp_path):
-    model, x = bevel.load(one_operator("NEG", [floats(2, 3)], [floats(2, 3)])), random_floats(2, 3)
+    model, x = loaded(one_operator("NEG", [floats(2, 3)], [floats(2, 3)])), random_floats(2, 3)
     graph = model.graph
     graph.insert_after(graph.outputs[0], "tflite.LOGISTIC")
     graph.insert_after(graph.inputs[0], "tflite.DIV", 2)
@@ -76,7 +81,7 @@ def test_operators_added_to_a_tflite_graph_run_in_litert(tmp_path):
 
 def test_a_quantized_operator_gets_the_scale_that_litert_needs(tmp_path):
     spec, x = Spec((4,), np.int8, 0.05), np.int8([-100, -9, 0, 60])
-    model = bevel.load(one_operator("RELU", [spec], [spec]))
+    model = loaded(one_operator("RELU", [spec], [spec]))
     graph = model.graph
     halved = TensorType("int8", None, Quantization((0.025,), (0,)))
     graph.insert_after(graph.outputs[0], "tflite.MUL", 0.5, outputs=[halved])
@@ -89,7 +94,7 @@ def test_a_quantized_operator_gets_the_scale_that_litert_needs(tmp_path):
 def test_an_edited_tflite_option_reaches_the_saved_shapes(tmp_path):
     options = {"filter_height": 2, "filter_width": 2, "stride_h": 2, "stride_w": 2}
     pool = one_operator("MAX_POOL_2D", [floats(1, 8, 8, 1)], [floats(1, 4, 4, 1)], **options)
-    model = bevel.load(pool)
+    model = loaded(pool)
     model.graph.node(0).attributes["stride_h"] = 1
     model.save(path := tmp_path / "out.tflite")
     assert bevel.load(path).graph.outputs[0].shape == (1, 8, 4, 1)
@@ -102,14 +107,19 @@ def test_an_edited_tflite_option_reaches_the_saved_shapes(tmp_path):
         (["tflite.SOFTMAX"], {"betta": 1.0}, "no option 'betta'"),
         (["tflite.ADD", 1], {"fused_activation_function": "RELU7"}, "RELU7"),
         (["tflite.ADD", [1, 2]], {}, "do not broadcast"),
-        (["tflite.ADD"], {}, "needs 2 inputs"),
+        (["tflite.ADD"], {}, r"\(tflite.ADD\): it takes 2 inputs"),
         (["tflite.QUANTIZE"], {}, "give its scale"),
         (["Relu"], {}, "takes TFLite's operators"),
     ],
 )
 def test_a_tflite_node_that_is_not_valid_is_refused(call, options, complaint):
-    graph = bevel.load(one_operator("NEG", [floats(2, 3)], [floats(2, 3)])).graph
+    graph = loaded(one_operator("NEG", [floats(2, 3)], [floats(2, 3)])).graph
     before = str(graph)
     with pytest.raises(BevelError, match=complaint):
         graph.insert_after(graph.outputs[0], *call, **options)
     assert str(graph) == before
+
+
+def test_a_graph_that_is_built_from_nothing_is_judged_by_verify():
+    with pytest.raises(BevelError, match="no operator 'LOGISTIK'"):
+        one_operator("LOGISTIK", [floats(2)], floats(2)).verify()

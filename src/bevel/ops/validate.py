@@ -71,7 +71,7 @@ def _other_opset(node: Node) -> str:
 def literal_type(node: Node, port: int, others: Sequence[int]) -> DType | None:
     """The element type for Python's numbers at a port: that of a typed port in its group."""
     signature = _signature(node.op_type, node.domain, node.version)
-    if signature is None or not signature.inputs:
+    if signature is None or len(node.operands) not in signature.input_counts:
         return None
     own, *rest = (signature.inputs[min(n, len(signature.inputs) - 1)] for n in (port, *others))
     for number, other in zip(others, rest, strict=True):

@@ -62,9 +62,11 @@ def with_opset(model: Model, opset: int) -> Model:
 
 def _means_the_same(node: Node, opset: int) -> bool:
     """At an older opset. It first drops the attributes that are new and have their defaults."""
-    if node.domain or node.subgraphs:
+    if node.domain or not all(_means_the_same(n, opset) for body in node.subgraphs for n in body):
         return False
     newer, older = (protos.schema(node.op, "", version) for version in (node.version, opset))
+    if newer is None or older is None:
+        return False
     for name in node.attributes.keys() - older.attributes.keys():
         default = newer.attributes[name].default_value if name in newer.attributes else None
         if (
@@ -73,6 +75,9 @@ def _means_the_same(node: Node, opset: int) -> bool:
             and protos.attribute_from_proto(default) == node.attributes[name]
         ):
             del node.attributes[name]
+    target = node.input(1) if node.op == "Reshape" else None
+    if target and target.constant is not None and target.constant.all():
+        node.attributes.pop("allowzero", None)
     twin = copy(node)
     twin.version = opset
     try:

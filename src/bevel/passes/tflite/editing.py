@@ -3,6 +3,7 @@
 They have no rules of their own. An operator is lowered in a graph apart, which tells its types.
 """
 
+from copy import copy
 from dataclasses import replace
 from itertools import count
 
@@ -11,20 +12,20 @@ import numpy as np
 from bevel.dims import Expr, Facts
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.formats.tflite.options import default_options, write_options
-from bevel.formats.tflite.schema import Table, schema_of
+from bevel.formats.tflite.schema import Schema, Table, schema_of
 from bevel.formats.tflite.tensors import is_variable, stored
-from bevel.graph import Graph, Node, Quantization, TensorType, Value, present
+from bevel.graph import Graph, Node, Origin, Quantization, TensorType, Value, present
 from bevel.graph.edits import is_edited
 from bevel.ops.registry import UNINFERRED
 from bevel.passes.tflite.builder import LOWERINGS, Builder, new_graph
 from bevel.passes.tflite.tensors import plain_type, quantization_of
 from bevel.passes.tflite.walk import lowered, read
 
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 # In these, Python's numbers are data, and take the other operand's type. Elsewhere they are int32.
 _ARITHMETIC = (
     "ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "PRELU",
-    "SQUARED_DIFFERENCE", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL",
-    "SELECT", "SELECT_V2", "CONCATENATION", "PACK",
+    "SQUARED_DIFFERENCE", "SELECT", "SELECT_V2", "CONCATENATION", "PACK", *_COMPARISONS,
 )  # fmt: skip
 _DATA_PORTS = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "TRANSPOSE_CONV": 2}
 # LiteRT's kernels insist on these ranges for their quantized results.
@@ -33,13 +34,15 @@ _TYPE_OPTIONS = ("out_data_type", "out_type", "output_type")
 
 
 def define_operator(node: Node, literal_ports: list[int]) -> None:
-    _complete_options(node)
-    for port in literal_ports:
-        _adapt(node, port, literal_ports)
-    retype(node)
-    for value in present(node.outputs):
-        if value.type.dtype is None:
-            raise BevelError(f"{node}: its type cannot be told; give `outputs=[TensorType(...)]`")
+    """A graph that no file gave may get its types after its nodes, so only `verify` judges it."""
+    try:
+        _complete_options(node)
+        for port in literal_ports:
+            _adapt(node, port, literal_ports)
+        retype(node)
+    except BevelError:
+        if "subgraph index" in node.graph.meta:
+            raise
 
 
 def retype_graph(graph: Graph, strict: bool) -> None:
@@ -47,7 +50,7 @@ def retype_graph(graph: Graph, strict: bool) -> None:
     for node in graph:
         is_moved = any(not (t := stored(v)) or t.type != v.type for v in present(node.inputs))
         try:
-            if is_edited(node):
+            if is_edited(node) or "operator" not in node.meta:
                 _check_options(node)
             if is_moved or is_edited(node):
                 retype(node)
@@ -82,7 +85,8 @@ def _results(node: Node, facts: Facts | None) -> list[Value] | None:
     graph = new_graph("")
     graph.facts = graph.facts if facts is None else facts.copy()
     b = Builder(graph, count())
-    b.node = node
+    b.node = copy(node)
+    b.node.origins = node.origins or (Origin(len(node.graph), node.name, node.op),)
     for value in present(node.inputs):
         if value.data is None or value in node.graph.inputs:
             b.bind(value, b.new_value(plain_type(value.type))).known = value.known
@@ -104,6 +108,8 @@ def _reshaped(type: TensorType, found: TensorType) -> TensorType:
 
 
 def _usual_type(node: Node) -> TensorType:
+    if node.op_type in _COMPARISONS:
+        return TensorType(np.dtype(bool))
     for option in _TYPE_OPTIONS:
         if option in node.attributes:
             return TensorType(np.dtype(node.attributes[option].lower()))
@@ -125,9 +131,7 @@ def _usual_type(node: Node) -> TensorType:
 def _complete_options(node: Node) -> None:
     """The schema's defaults are zeros, which for these options no kernel takes."""
     schema = schema_of(node.domain)
-    if node.op_type not in (known := schema.members("BuiltinOperator")):
-        hint = near_matches(node.op_type, known)
-        raise BevelError(f"{schema.title} has no operator {quoted(node.op_type)}{hint}")
+    _check_operator(node, schema)
     defaults = default_options(node, schema)
     usual = dict.fromkeys(["stride_w", "stride_h", "stride_d", "beta"], 1)
     usual |= dict.fromkeys(["num", "num_splits"], len(node.outputs))
@@ -145,8 +149,16 @@ def _complete_options(node: Node) -> None:
     _check_options(node)
 
 
+def _check_operator(node: Node, schema: Schema) -> None:
+    known = schema.members("BuiltinOperator")
+    if node.domain == schema.format and node.op_type not in known and "operator" not in node.meta:
+        hint = near_matches(node.op_type, known)
+        raise BevelError(f"{schema.title} has no operator {quoted(node.op_type)}{hint}")
+
+
 def _check_options(node: Node) -> None:
     schema = schema_of("circle" if node.domain == "circle" else "tflite")
+    _check_operator(node, schema)
     try:
         schema.build(Table("Operator", write_options(node, schema, lambda _: 0)))
     except BevelError as error:
