@@ -60,7 +60,7 @@ class InWheel:
 
 @dataclass(frozen=True)
 class Exported:
-    """Exported by PyTorch, in an environment of its own that is made on first use."""
+    """Made by a script, in an environment with PyTorch that is made on first use."""
 
     file: str
     script: str = "export.py"
@@ -94,6 +94,8 @@ class Rewritten:
         self.rewrite(fetch(self.original), path)
 
 
+TREES = ("forest", "xgboost", "lightgbm")
+TREE_LIBRARIES = ("lightgbm", "onnxmltools", "scikit-learn", "skl2onnx", "xgboost-cpu")
 MINILM, WHISPER, MEDIAPIPE = "Xenova/all-MiniLM-L6-v2", "Xenova/whisper-tiny", "mediapipe==0.10.14"
 
 SOURCES: dict[str, OnHub | InWheel | Exported | Rewritten] = {
@@ -120,6 +122,7 @@ SOURCES: dict[str, OnHub | InWheel | Exported | Rewritten] = {
     "wav2vec2": Exported("wav2vec2.onnx"),
     "dinov2": Exported("dinov2.onnx"),
     "vit": Exported("vit.onnx"),
+    **{name: Exported(f"{name}.onnx", "train_trees.py", TREE_LIBRARIES) for name in TREES},
     "smollm2": Exported("smollm2", "export_decoder.py", ("onnxruntime-genai==0.18.*",)),
     "smollm2-gguf": Exported("smollm2.gguf", "export_decoder.py", ("gguf",)),
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import accuracy, feeds
 from benchmarks.feeds import Feeds
-from benchmarks.models import SOURCES, fetch
+from benchmarks.models import SOURCES, TREES, fetch
 from bevel.tools.peers import open_peer
 
 
@@ -51,6 +51,10 @@ def rewritten_minilm(model: str, standard: accuracy.Standard) -> Workload:
     return Workload(model, lambda: [feeds.minilm(1, 128)], ("onnxruntime",), standard, False)
 
 
+def trees(model: str, rows: int) -> Workload:
+    return Workload(model, lambda: [feeds.image("X", rows, 30)], ("onnxruntime",), by_default=False)
+
+
 WORKLOADS = {
     "minilm-1x16": Workload("minilm", lambda: [feeds.minilm(1, 16)]),
     "minilm-1x128": Workload("minilm", lambda: [feeds.minilm(1, 128)]),
@@ -76,6 +80,7 @@ WORKLOADS = {
     "minilm-all-int8": rewritten_minilm("minilm-all-int8", accuracy.quantized_from("minilm")),
     "minilm-int4": rewritten_minilm("minilm-int4", accuracy.quantized_from("minilm")),
     "minilm-int4-qdq": rewritten_minilm("minilm-int4-qdq", accuracy.quantized_from("minilm")),
+    **{f"{model}-{rows}": trees(model, rows) for model in TREES for rows in (1, 200)},
     # Models that nothing was tuned on, one from each of PyTorch's exporters.
     "wav2vec2": Workload(
         "wav2vec2", lambda: [feeds.image("input_values", 1, 32000)], by_default=False

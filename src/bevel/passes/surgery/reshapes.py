@@ -38,12 +38,12 @@ class Reshapes:
         for axis, dim in enumerate(x):
             for factor, size in self._factors(dim):
                 outside = math.prod(given[:axis]) * self._outside.get((dim, factor), 1)
-                places = [
+                fitting = [
                     n
                     for n in range(len(old))
                     if outside % ends[n] == 0 and ends[n + 1] % (outside * size) == 0
                 ]
-                places = _likeliest(places, wanted, given[axis + 1 :], claimed)
+                places = _likeliest(fitting, wanted, given[axis + 1 :], claimed)
                 if not places:
                     return None
                 self.doubts += [(x, old)] * (len(places) > 1)
