@@ -311,8 +311,9 @@ def test_a_session_pickles_as_its_recipe(tmp_path, monkeypatch):
         assert_close(twin.run({"ids": IDS, "x": X}), {"y": Y})
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3, 7, 16])
-def test_any_number_of_threads_gives_the_right_bits_every_time(threads):
+@pytest.mark.parametrize("threads", [1, 2, 3, 7, 16, 64])
+def test_any_number_of_threads_gives_the_right_bits_every_time(threads, monkeypatch):
+    monkeypatch.setattr("bevel.backends.cpu.table.most_threads", lambda: 64)
     model, feeds = demo_model(), {"x": random_floats(5, 67, 64)}
     session = bevel.Session(model, threads=threads, backends=["cpu"])
     first = session.run(feeds)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from bevel.system.cores import default_threads
+from bevel.system.cores import default_threads, most_threads
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +29,8 @@ def test_the_default_respects_the_affinity_mask_and_the_containers_quota(files, 
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
     assert default_threads(tmp_path) == expected
+
+
+def test_hardware_threads_of_one_core_may_all_be_asked_for(monkeypatch, tmp_path):
+    monkeypatch.setattr("bevel.system.cores._physical_cores", lambda allowed: len(allowed) // 2)
+    assert (default_threads(tmp_path), most_threads(tmp_path)) == (4, 8)

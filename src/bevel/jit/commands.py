@@ -27,7 +27,8 @@ STATUS, DETAIL, JUMPING, POSITION, DONE_ITEMS, START, END, TABLE, POOL, TIMES = 
 THREADS, ABSOLUTE, STATE, FIRST_TENSOR = range(10, 14)
 FINISHED, PAUSED, FAILED = range(3)
 
-PARALLEL_CYCLES = 24_000
+# Less work than this does not pay for one more thread.
+_THREAD_CYCLES = 12_000
 # The loop returns to Python about this often, so that Ctrl-C is heard.
 _SLICE_CYCLES = 100_000_000
 _COMMAND_CYCLES = 200
@@ -147,8 +148,9 @@ def _dispatch(
     k: Kernel, command: Pointer, context: Pointer, begin: Vec, end: Vec, cycles: Vec
 ) -> None:
     call = (command[FUNCTION], command + HEADER_WORDS, context, begin, end)
-    shared = (context[POOL] != 0) & (end - begin > 1) & (cycles >= PARALLEL_CYCLES)
+    team = at_most(end - begin, cycles // _THREAD_CYCLES)
+    shared = (context[POOL] != 0) & (team > 1)
     with k.when(shared):
-        k.call(run_job, Pointer.at(context[POOL], I64), *call)
+        k.call(run_job, Pointer.at(context[POOL], I64), team, *call)
     with k.when(~shared & (begin < end)):
         k.call_address(*call, 0)

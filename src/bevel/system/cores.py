@@ -5,12 +5,25 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+_CGROUPS = Path("/sys/fs/cgroup")
 
-def default_threads(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+
+def default_threads(cgroups: Path = _CGROUPS) -> int:
     """The cores that the affinity mask allows, capped by the container's CPU quota."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    cores = _physical_cores(allowed) if allowed else os.cpu_count() or 1
-    return max(1, min([cores, *map(math.ceil, _quotas(cgroups))]))
+    allowed = _allowed()
+    return (
+        min(_physical_cores(allowed), most_threads(cgroups)) if allowed else most_threads(cgroups)
+    )
+
+
+def most_threads(cgroups: Path = _CGROUPS) -> int:
+    """Those that can run at once. Any more would only take turns, and hold the others up."""
+    processors = len(_allowed()) or os.cpu_count() or 1
+    return max(1, min([processors, *map(math.ceil, _quotas(cgroups))]))
+
+
+def _allowed() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def _physical_cores(processors: set[int]) -> int:

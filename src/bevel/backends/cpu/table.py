@@ -23,6 +23,7 @@ from bevel.jit.pool import pool_address
 from bevel.jit.target import Target
 from bevel.lazy import lazy
 from bevel.limits import ARENA_BYTES
+from bevel.system.cores import most_threads
 from bevel.system.draws import Draws
 from bevel.system.memory import HUGE_PAGE, address_of, aligned_bytes
 
@@ -95,8 +96,9 @@ class CommandTable(Compiled):
         self.in_weights.apply(table, [block.memory.ctypes.data for block in self.weights])
         self.in_draws.apply(table, [count.word.ctypes.data for count in self.draws])
         context = np.zeros(commands.FIRST_TENSOR + self.tensor_count + 1, np.int64)
-        context[commands.END], context[commands.THREADS] = len(table), self.threads
-        context[commands.POOL] = pool_address(self.threads, self.target) if self.threads > 1 else 0
+        threads = min(self.threads, most_threads()) if self.threads > 1 else 1
+        context[commands.END], context[commands.THREADS] = len(table), threads
+        context[commands.POOL] = pool_address(threads, self.target) if threads > 1 else 0
         return _Linked(np.concatenate([table, context]), runner_function(runner), linker)
 
     def reshape(self, sizes: Sizes, offsets: Sequence[int]) -> Launch:
