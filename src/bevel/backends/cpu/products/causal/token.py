@@ -93,11 +93,13 @@ def _attend_token(
             for key in k.range(first + offset, stop, _KEYS):
                 count = at_most(stop - key, _KEYS)
                 keys, values = (Plane(x.at(k, batch, shared, key), x.strides[2]) for x in p[2:4])
-                k.call(_score, scores, queries, keys, count, values, heads=heads)
+                upcoming = [x.row(_KEYS) for x in (keys, values)]
+                k.call(_score, scores, queries, keys, count, upcoming, heads=heads)
                 for member in k.range(heads.group):
                     bias = p.bias and p.bias.at(k, batch, head + member, token) + key
                     _weigh(k, scores + member * _KEYS, count, p, bias, own, member, heads)
-                k.call(_mix, own.sums, scores, values, count, keys.at(_KEYS), heads=heads)
+                upcoming = [x.row(_KEYS + _KEYS // 2) for x in (keys, values)]
+                k.call(_mix, own.sums, scores, values, count, upcoming, heads=heads)
 
 
 def _head_tiles(k: Kernel, group: int) -> Iterator[list[Vec]]:
@@ -119,26 +121,33 @@ def _chunks(k: Kernel, width: int) -> list[tuple[int, Chunk]]:
     ]
 
 
+def _fetch(upcoming: Sequence[Pointer], read: Vec, count: int) -> None:
+    """Asks for as much as is being read: half from the next keys, and half from the next values.
+
+    Two even streams come from memory faster than one at a time.
+    """
+    for stream in upcoming:
+        for line in range(0, count // 2, _LINE):
+            (stream + (read >> 1) + line).prefetch()
+
+
 def _score(
     k: Kernel,
     scores: Pointer,
     queries: Plane,
     keys: Plane,
     count: Vec,
-    values: Plane,
+    upcoming: Sequence[Pointer],
     *,
     heads: Heads,
 ) -> None:
-    """For each line of keys that it reads, it fetches one of the values that are wanted next."""
     for members in _head_tiles(k, heads.group):
         for key in k.range(0, count, _TILE_KEYS):
             rows = [at_most(key + i, count - 1) for i in range(_TILE_KEYS)]
             lines, own = [keys.row(row) for row in rows], [queries.row(m) for m in members]
-            upcoming = values.row(key)
             tile = [[k.vector(0.0)] * _TILE_KEYS for _ in members]
             for start, chunk in _chunks(k, heads.width):
-                for line in range(start * _TILE_KEYS, (start + k.lanes) * _TILE_KEYS, _LINE):
-                    (upcoming + line).prefetch()
+                _fetch(upcoming, key * heads.width + start * _TILE_KEYS, k.lanes * _TILE_KEYS)
                 factors = [chunk.load(query) for query in own]
                 for i, row in enumerate(lines):
                     vector = chunk.load(row)
@@ -203,11 +212,10 @@ def _mix(
     weights: Pointer,
     values: Plane,
     count: Vec,
-    upcoming: Plane,
+    upcoming: Sequence[Pointer],
     *,
     heads: Heads,
 ) -> None:
-    """For each line of values that it reads, it fetches one of the `upcoming` keys."""
     chunks = _chunks(k, heads.value_width)
     for members in _head_tiles(k, heads.group):
         places = [sums + member * heads.value_width for member in members]
@@ -216,13 +224,13 @@ def _mix(
             tile = [[k.variable(chunk.load(place)) for place in places] for chunk in own]
             span = len(own) * k.lanes
             for key in k.range(count):
-                for line in range(0, span, _LINE):
-                    (upcoming.first + (first * k.lanes * _KEYS + line) + key * span).prefetch()
+                _fetch(upcoming, key * span + first * k.lanes * _KEYS, span)
                 factors = [weights[member * _KEYS + key].splat(k.lanes) for member in members]
                 for chunk, totals in zip(own, tile, strict=True):
                     vector = chunk.load(values.row(key))
                     for total, factor in zip(totals, factors, strict=True):
                         total.value = fma(factor, vector, total.value)
+                    k.in_order()
             for chunk, totals in zip(own, tile, strict=True):
                 for place, total in zip(places, totals, strict=True):
                     chunk.store(place, total.value)
