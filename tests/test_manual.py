@@ -8,6 +8,7 @@ import pytest
 
 from bevel.cli import COMMANDS, main
 from bevel.tools.demo import demo_model
+from tests.support.decoders import save_folder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +28,8 @@ def test_a_page_has_working_examples(page, tmp_path, monkeypatch):
         monkeypatch.setenv("BEVEL_CACHE_DIR", str(tmp_path / "cache"))
     demo_model().save("model.onnx")
     text, namespace = page.read_text(), {"__name__": "__main__"}
+    if "smollm2" in text:
+        save_folder(tmp_path / "smollm2")
     for block in BLOCK.finditer(text):
         language, code = block.groups()
         if language == "python":

@@ -1,7 +1,10 @@
 """One small language model in the forms that exporters give it, and in NumPy."""
 
+import json
+
 import numpy as np
 import onnx
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.support import onnx_model, random_floats
 
@@ -120,3 +123,41 @@ def merged(model):
     flag = make.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
     whole = make.make_graph([choice], "g", [*graph.input, flag], outputs, graph.initializer)
     return make.make_model(whole, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+TEMPLATE = """{{ bos_token }}{% for m in messages %}
+{{ m.role }} {% generation %}{{ m.content }}{% endgeneration %} {{ eos_token }}
+{% endfor %}{% if add_generation_prompt %}assistant{% endif %}"""
+WORDS = [
+    "<s>",
+    "</s>",
+    "?",
+    "system",
+    "user",
+    "assistant",
+    *(f"w{n}" for n in range(6, VOCABULARY)),
+]
+
+
+def save_folder(folder, model="model.onnx", words=WORDS):
+    """A chat model whose tokens are the `words`."""
+    (folder / model).parent.mkdir(parents=True)
+    onnx.save(decoder("grouped"), folder / model)
+    vocabulary = {word: index for index, word in enumerate(words)}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(words[:2])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    special = {"bos_token": {"content": words[0]}, "eos_token": words[1]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(special | {"chat_template": TEMPLATE}))
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}))
+    return folder
+
+
+def greedy(prompt, count, stop=()):
+    tokens = list(prompt)
+    while len(tokens) < len(prompt) + count:
+        if (token := int(all_logits(tokens)[-1].argmax())) in stop:
+            break
+        tokens.append(token)
+    return tokens[len(prompt) :]

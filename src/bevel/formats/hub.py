@@ -58,13 +58,22 @@ class HubFile(NamedTuple):
 
     def download(self) -> Path:
         """The file in the Hub's own cache. A progress bar shows while it is fetched."""
+        path = self.download_if_there(required=True)
+        assert path is not None
+        return path
+
+    def download_if_there(self, *, required: bool = False) -> Path | None:
+        """None if the repository lacks the file, or, with no network, the cache does."""
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
 
         kind: dict[str, Any] = {} if self.type == "model" else {"repo_type": self.type}
         try:
             return Path(hf_hub_download(self.repo, self.name, revision=self.revision, **kind))
         # The client lets through errors of its HTTP and transfer libraries, which share no base.
         except Exception as error:
+            if isinstance(error, EntryNotFoundError) and not required:
+                return None
             reason = printable(" ".join(str(error).split())[:300])
             what = f"{quoted(self.name)} of the {self.type} {quoted(self.repo)}"
             raise BevelError(f"cannot download {what}: {reason}") from None

@@ -11,7 +11,7 @@ import pytest
 import bevel
 from bevel.runtime.generation.sampling import Sampler
 from tests.support import assert_close
-from tests.support.decoders import POSITIONS, all_logits, decoder
+from tests.support.decoders import POSITIONS, all_logits, decoder, greedy
 
 PROMPT = [3, 1, 4, 1, 5]
 
@@ -24,13 +24,6 @@ def session():
 @pytest.fixture
 def generator(session):
     return bevel.Generator(session, max_length=40)
-
-
-def greedy(prompt, count):
-    tokens = list(prompt)
-    for _ in range(count):
-        tokens.append(int(all_logits(tokens)[-1].argmax()))
-    return tokens[len(prompt) :]
 
 
 def test_greedy_tokens_join_the_sequence(generator):
