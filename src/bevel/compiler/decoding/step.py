@@ -10,6 +10,7 @@ from bevel.dims import INT64_MAX, Dim, substitute, symbol, symbols_of
 from bevel.errors import BevelError, quoted
 from bevel.graph import Graph, TensorType, Value, copy_graph
 from bevel.ops.decoders import GROUPED, GroupedInputs
+from bevel.ops.protos import dtype_from_code
 from bevel.passes.infer import infer
 from bevel.passes.inline import inline_branch
 from bevel.passes.lower.half import NARROWS, is_half
@@ -108,11 +109,14 @@ def _keep_in_buffer(patch: Patch, pair: Pair, buffer: Buffer) -> Value:
     graph.remove_value(past)
     shape = tuple(C if size is None else size for size in buffer.shape)
     memory = _new_input(graph, name, TensorType(buffer.dtype, shape))
-    filled = patch.add("bevel.Filled", memory, patch.dims(P), axis=axis)
+    filled = wide = patch.add("bevel.Filled", memory, patch.dims(P), axis=axis)
     if past.dtype != buffer.dtype:
         filled, present = patch.cast(filled, past.dtype), patch.cast(present, buffer.dtype)
-        patch.added[-2].meta[NARROWS] = True
     _replace_input(past, filled)
+    # A model that computes in float16 reads the buffer as it is, and not a rounded copy.
+    for cast in wide.readers:
+        if cast.op == "Cast" and is_half(dtype_from_code(cast.attributes["to"])):
+            cast.meta[NARROWS] = buffer.dtype == _FLOAT32
     rows = patch.add("Slice", present, [P], [P + S], [axis])
     store = patch.add("bevel.Store", memory, rows, patch.dims(P), patch.dims(S), axis=axis)
     return patch.add("bevel.Filled", store, patch.dims(0), axis=axis)
