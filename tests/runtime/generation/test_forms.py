@@ -5,7 +5,7 @@ import pytest
 
 import bevel
 from bevel.runtime.generation import stepping
-from tests.support import assert_close, onnx_bytes
+from tests.support import assert_close, onnx_bytes, onnx_model, random_floats, run_onnxruntime
 from tests.support.decoders import VOCABULARY, all_logits, decoder, merged
 
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 600)
@@ -58,6 +58,12 @@ def test_a_merged_model_that_was_traced_on_one_token():
     check(generator_of(merged(decoder("spelled", causal=False))))
 
 
+def test_a_model_that_gives_a_step_one_position():
+    model = decoder("grouped")
+    next(node for node in model.graph.node if node.output == ["place"]).input[1] = "old"
+    check(generator_of(model), counts=(5, 1, 20))
+
+
 @pytest.mark.parametrize(
     ("options", "causal"), [({"slope": 0.1}, True), ({"softcap": 2}, True), ({"softcap": 2}, False)]
 )
@@ -68,6 +74,20 @@ def test_attention_that_does_more_than_mask(options, causal):
 @pytest.mark.parametrize("backends", [["reference"], ["onnxruntime", "cpu"]])
 def test_other_backends_copy_the_cache(backends):
     check(generator_of(decoder("grouped"), backends), counts=(5, 1, 20))
+
+
+def test_keys_and_values_in_one_tensor():
+    text = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (int32[B, S] ids, int32[B, T] mask, float[2, B, 2, P, 4] past) => (logits, present) {
+        x = Gather(table, ids)
+        logits, present = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, mask, past)
+    }"""
+    weights = {"table": random_floats(8, 8), "w": random_floats(8, 24), "b": random_floats(24)}
+    model, ids = onnx_model(text, **weights), np.int32([[1, 5, 2, 7, 0, 3]])
+    feeds = {"ids": ids, "mask": np.ones_like(ids), "past": np.zeros((2, 1, 2, 0, 4), "f")}
+    generator, expected = generator_of(model), run_onnxruntime(model, feeds)["logits"][0]
+    for start, stop in [(0, 2), (2, 3), (3, 6)]:
+        assert_close(generator.feed(ids[0, start:stop]), expected[stop - 1])
 
 
 def test_a_prompt_has_logits_for_its_last_token_alone():

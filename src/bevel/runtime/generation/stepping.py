@@ -19,8 +19,8 @@ from bevel.system.memory import sparse_bytes
 
 # Enough for the products to run at full speed, and few enough for a small arena.
 _PIECE = 512
-# The first variant is compiled for these, as the lengths 0 and 1 would make it a special case.
-_USUAL_PAST, _USUAL_NEW = 7, 3
+# The first variant is compiled for this past, as an empty one would make it a special case.
+_USUAL_PAST = 7
 
 
 class _Bound(NamedTuple):
@@ -39,7 +39,7 @@ class Stepper:
         self._token: _Bound | None = None
         self._targets: dict[int, Array] = {}
         self.decoder: Decoder = model.decoder()
-        capacity = max(max_length, _USUAL_PAST + _USUAL_NEW)
+        capacity = max(max_length, _USUAL_PAST + 3)
         self._buffers = []
         for dtype, dims in self.decoder.buffers:
             shape = [capacity if size is None else size for size in dims]
@@ -85,17 +85,24 @@ class Stepper:
         self.decoder.vocabulary = self._step([0], _USUAL_PAST).size
 
     def _takes_several_tokens(self) -> bool:
-        """A model that was traced on a single token may refuse more, or let them see the future."""
+        """A model that was traced on a single token may mistreat more, or refuse them."""
         try:
-            if self._bind([0] * _USUAL_NEW, _USUAL_PAST).steady is not None:
-                return True
-            firsts = []
-            for later in (0, 1):
-                self._step([0] + [later] * (_USUAL_NEW - 1), _USUAL_PAST)
-                pairs = zip(self._buffers, self.decoder.buffers, strict=True)
-                firsts.append(
-                    [x.take(_USUAL_PAST, b.shape.index(None)).tobytes() for x, b in pairs]
-                )
+            is_causal = self._bind([0, 0, 0], _USUAL_PAST).steady is not None
+            together = self._rows_after([0, 0, 0])
+            others = together if is_causal else self._rows_after([0, 1, 1])
         except BevelError:
             return False
-        return firsts[0] == firsts[1]
+        sees_later_tokens = any(a[0] != b[0] for a, b in zip(together, others, strict=True))
+        pairs = zip(together, self._rows_after([0], [0], [0]), strict=True)
+        shares_a_position = any(a[0] == a[1] and b[0] != b[1] for a, b in pairs)
+        return not sees_later_tokens and not shares_a_position
+
+    def _rows_after(self, *steps: list[int]) -> list[list[bytes]]:
+        """The first two rows that some steps add to each buffer."""
+        for done, tokens in enumerate(steps):
+            self._step(tokens, _USUAL_PAST + done)
+        axes = (buffer.shape.index(None) for buffer in self.decoder.buffers)
+        return [
+            [memory.take(_USUAL_PAST + row, axis).tobytes() for row in (0, 1)]
+            for memory, axis in zip(self._buffers, axes, strict=True)
+        ]
