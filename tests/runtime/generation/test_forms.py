@@ -80,7 +80,8 @@ def test_keys_and_values_in_one_tensor():
     text = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
         g (int32[B, S] ids, int32[B, T] mask, float[2, B, 2, P, 4] past) => (logits, present) {
         x = Gather(table, ids)
-        logits, present = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, mask, past)
+        logits, present = com.microsoft.Attention<num_heads=2, unidirectional=1>
+            (x, w, b, mask, past)
     }"""
     weights = {"table": random_floats(8, 8), "w": random_floats(8, 24), "b": random_floats(24)}
     model, ids = onnx_model(text, **weights), np.int32([[1, 5, 2, 7, 0, 3]])

@@ -130,6 +130,20 @@ def test_padded_chunks_count_only_their_own_tokens():
         assert_close(actual["keys"][index, :, :end], expected["keys"][index, :, :end])
 
 
+@pytest.mark.parametrize(
+    ("bits", "kind"), [(8, "PER_TENSOR"), (8, "PER_CHANNEL"), (4, "PER_CHANNEL")]
+)
+def test_a_quantized_cache(bits, kind):
+    feeds = step(3, [8], 5, **tables())
+    for seed, name in enumerate("kv"):
+        shape = (1,) if kind == "PER_TENSOR" else (1, SHARED, 1, WIDTH)
+        feeds[f"{name}_scale"] = (1 + abs(random_floats(*shape, seed=seed))) / 2 ** (bits - 1)
+        codes = np.random.default_rng(seed).integers(0, 256, (1, SHARED, 5, WIDTH * bits // 8))
+        feeds[f"past_{name}"] = codes.astype(np.int8 if bits == 8 else np.uint8)
+    model = grouped(feeds, k_quant_type=kind, v_quant_type=kind, kv_cache_bit_width=bits, **ROTARY)
+    assert_close(bevel.Session(model, backends=["cpu"]).run(feeds), run_onnxruntime(model, feeds))
+
+
 def test_gains_normalize_each_head_first():
     """ONNX Runtime has these only on GPUs, so it is given the normalized operands."""
     feeds, gains = step(3, [8], 5, **tables()), {f"{n}_gain": random_floats(WIDTH) for n in "qk"}

@@ -8,6 +8,7 @@ from bevel.dims import Dim, equal
 from bevel.graph import Node, Value, present
 from bevel.ops.checks import single
 from bevel.ops.decoders import GROUPED, GroupedInputs, appends, head_width
+from bevel.passes.lower.microsoft.cache_coding import codings_of
 from bevel.passes.lower.microsoft.decoders import counted_from
 from bevel.passes.lower.registry import lowering
 from bevel.passes.lower.rotary import angles, rotated
@@ -31,16 +32,18 @@ def group_query_attention(
 ) -> Replacement:
     x = GroupedInputs.of(node)
     is_windowed = bool(sliding_window_cache and x.past_key)
-    if (is_windowed and qk_output) or (x.past_key and x.past_key.dtype != x.query.dtype):
+    codings = codings_of(patch, x)
+    if (is_windowed and qk_output) or codings is None:
         return None
     batch, length, _width = x.query.shape
     ends = patch.add("Add", _per_sequence(patch, x.lasts), 1)
     counts = _per_sequence(patch, x.counts) if x.counts else patch.dims(length)
     starts = patch.add("Max", patch.add("Sub", ends, counts), 0)
     q, *new = _projections(patch, x, starts)
+    new = [coding.rounded(rows) for coding, rows in zip(codings, new, strict=True)]
     pasts = [
-        past or patch.add("Slice", rows, [0], [0], [2])
-        for past, rows in zip((x.past_key, x.past_value), new, strict=True)
+        coding.decoded(past) if past else patch.add("Slice", rows, [0], [0], [2])
+        for coding, past, rows in zip(codings, (x.past_key, x.past_value), new, strict=True)
     ]
     filled, bias, total = starts if appends(node) else ends, x.bias, single(x.total)
     room = pasts[0].shape[2]
@@ -55,6 +58,7 @@ def group_query_attention(
     ]
     if is_windowed:
         kept = [_shifted(patch, c, patch.add("Sub", gone_after, gone), room, 2) for c in caches]
+    kept = [coding.encoded(cache) for coding, cache in zip(codings, kept, strict=True)]
     sinks = x.sinks or (
         patch.add("Expand", np.zeros((), q.dtype), [q.shape[1]]) if smooth_softmax == 1 else None
     )
