@@ -59,7 +59,9 @@ def test_showing_a_graph_does_not_change_it():
 def test_a_drawing_has_shapes_on_edges_and_branches_in_frames(needs):
     needs("dot")
     graph = branching()
-    assert {"batch*seq×2", "then_branch of If 1", "LeakyRelu", "[-1, 2]"} <= set(texts(graph))
+    assert {"float32 batch*seq×2", "then_branch of If 1", "LeakyRelu", "[-1, 2]"} <= set(
+        texts(graph)
+    )
     assert graph.to_dot().count("subgraph cluster") == 2
 
 

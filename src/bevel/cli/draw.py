@@ -19,8 +19,7 @@ from bevel.cli.pinning import PinOption
 from bevel.errors import printable
 from bevel.files import atomic_write
 from bevel.formats import load
-from bevel.graph import walk
-from bevel.graph.dot import render
+from bevel.graph.dot import render, to_dot
 from bevel.passes.select.choice import as_graph, choose
 from bevel.tools.inspection import typed
 
@@ -45,6 +44,12 @@ def command(
     shape: ShapeOption = None,
     backends: BackendsOption = None,
     pins: PinOption = None,
+    fold: Annotated[
+        bool | None,
+        typer.Option(
+            "--fold/--no-fold", help="Draw repeated blocks once. Default: for a whole model."
+        ),
+    ] = None,
 ) -> None:
     """Draw a model, or a selection of its nodes. With --backends, colour it by backend."""
     form = _FORMS.get(out.suffix.lower())
@@ -54,19 +59,21 @@ def command(
     shown, _ = typed(whole, named_shapes(shape, whole.graph))
     graph = shown.graph
     request = (ids, names, exclude, inputs, outputs, within)
-    if any(option is not None for option in request):
+    is_whole = all(option is None for option in request)
+    fold = is_whole if fold is None else fold
+    if not is_whole:
         graph = as_graph(shown, choose(graph, *request), infer=False)
     if backends is None and not pins:
-        dot = graph.to_dot()
+        dot = to_dot(graph, fold=fold)
     else:
         from bevel.cli.plan import make_plan
         from bevel.report.colours import coloured_dot
 
-        dot = coloured_dot(graph, make_plan(model, shape, backends=backends, pins=pins))
+        dot = coloured_dot(graph, make_plan(model, shape, backends=backends, pins=pins), fold=fold)
     if str(out) == "-":
         print(dot, end="")
         return
-    count = sum(node.op != "Constant" for node in walk(graph))
+    count = dot.count("fillcolor=")
     if form != "dot" and count > _SLOW_TO_LAY_OUT:
         print(f"laying out {count:,} nodes may take minutes; --by_id draws a part", file=sys.stderr)
     drawing = dot.encode() if form == "dot" else render(dot, form)

@@ -78,16 +78,18 @@ def _type(value: Report) -> str:
 
 def _print_nodes(nodes: list[Report]) -> None:
     print()
+    has_modules = any(node["module"] for node in nodes)
     rows = [
         (
             f"{node['within']}/{node['id']}".removeprefix("/"),
             node["op"],
             node["name"] or ", ".join(value["name"] for value in node["outputs"]),
+            *[node["module"]] * has_modules,
             ", ".join(value["type"] for value in node["outputs"]),
         )
         for node in nodes
     ]
-    print_table(("id", "operator", "name", "outputs"), rows)
+    print_table(("id", "operator", "name", *["module"] * has_modules, "outputs"), rows)
 
 
 def _print_cuts(cuts: list[Report]) -> None:

@@ -148,6 +148,11 @@ class Node:
         return self.op[len(self.domain) + 1 :] if self.domain else self.op
 
     @property
+    def module_path(self) -> str:
+        """Where in the source network the exporter says it is, such as "layers.3.mlp.gelu"."""
+        return str(self.meta.get("module path", ""))
+
+    @property
     def operands(self) -> tuple[Value | None, ...]:
         """The inputs that are not captures."""
         return self.inputs[: len(self.inputs) - self.capture_count]

@@ -67,7 +67,8 @@ def _lines(graph: Graph, types: _Types, indent: str) -> Iterator[str]:
             elements = f" = {show_attribute(value.data)}" if few else ""
             yield f"{indent}{kind} {_typed([value], types)}{elements}"
     for node, id in node_ids(graph).items():
-        comment = f"  # {node.name}" if node.name else ""
+        names = ", ".join(filter(None, [node.name, node.module_path]))
+        comment = f"  # {names}" if names else ""
         yield f"{indent}{id}: {_typed(node.outputs, types)} = {_call(node)}{comment}"
         for name, body in node.bodies.items():
             yield f"{indent}  {name}:"

@@ -24,7 +24,7 @@ def backend_colours(names: Iterable[str]) -> dict[str, str]:
     return {name: usual.get(name) or next(spare) for name in names}
 
 
-def coloured_dot(graph: Graph, plan: Plan) -> str:
+def coloured_dot(graph: Graph, plan: Plan, *, fold: bool = False) -> str:
     """A drawing of the file's graph. A node that was lowered to several has its first's colour."""
     places: dict[tuple[str, int], str] = {}
 
@@ -42,4 +42,4 @@ def coloured_dot(graph: Graph, plan: Plan) -> str:
         labels = (places.get((origin.scope, origin.id)) for origin in node.origins)
         return legend[next(filter(None, labels), _NOWHERE)]
 
-    return to_dot(graph, colour, legend)
+    return to_dot(graph, colour, legend, fold=fold)

@@ -156,6 +156,7 @@ def _nodes(graph: Graph, scope: str) -> Iterator[Report]:
 def _node(node: Node) -> Report:
     return {
         "name": node.name,
+        "module": node.module_path,
         "op": node.op,
         "inputs": [value.name if value else "" for value in node.operands],
         "outputs": list(map(_value, present(node.outputs))),

@@ -11,7 +11,7 @@ from bevel.errors import BevelError, quoted
 from bevel.formats.onnx.external import ExternalData
 from bevel.formats.onnx.functions import read_functions
 from bevel.formats.onnx.kept import Declared, Storage, Verbatim, other_fields
-from bevel.formats.onnx.names import domain_of, qualified, text_of
+from bevel.formats.onnx.names import domain_of, module_path, qualified, text_of
 from bevel.graph import Array, Graph, Model, Node, Origin, TensorType, Value
 from bevel.graph.order import inner_scope
 from bevel.limits import NESTING_DEPTH
@@ -192,6 +192,8 @@ class _GraphReader:
                 value.producer = node
         if rest := other_fields(proto, _NODE_FIELDS):
             node.meta["onnx"] = rest
+        if path := module_path(proto.metadata_props):
+            node.meta["module path"] = path
         if proto.overload:
             node.meta["overload"] = text_of(proto.overload)
         return node

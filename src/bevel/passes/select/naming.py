@@ -83,9 +83,16 @@ def _by_names(graph: Graph, names: Names) -> Iterator[Node]:
     for node in graph:
         for name in _names_of(node):
             index[name].append(node)
+    # A name of the file's own wins over a module path that is spelled the same.
+    for node in [n for n in graph if n.module_path and n.module_path not in index]:
+        index[node.module_path].append(node)
     for pattern in _split_names(names, index):
-        if pattern in graph.values and pattern not in index:
-            raise NotFound(f"{quoted(pattern)} is an input or a weight, which no node makes")
+        if pattern not in index:
+            if pattern in graph.values:
+                raise NotFound(f"{quoted(pattern)} is an input or a weight, which no node makes")
+            if module := [node for node in graph if node.module_path.startswith(f"{pattern}.")]:
+                yield from module
+                continue
         for name in _matching(pattern, index, "node or node output", graph):
             yield from index[name]
 
