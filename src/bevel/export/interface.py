@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 from bevel import limits
 from bevel.backends.cpu.schedule import ANY_THREADS
@@ -29,45 +29,38 @@ _ALIGNMENT = 128
 _WORD = I64.itemsize
 # A message gives the needs of this many variants at most.
 _MOST_NEEDS = 3
+# The result and the parameters of each function. One may call those before it.
+_SIGNATURES = {
+    "reshape": ("i32", ("ptr", "ptr")),
+    "create": ("ptr", ("i32",)),
+    "invoke": ("i32", ("ptr", "ptr")),
+    "output": ("ptr", ("ptr", "i32", "ptr", "ptr")),
+    "error": ("ptr", ("ptr",)),
+    "destroy": ("void", ("ptr",)),
+}
 
 
 def entries(image: Image, name: str, target: Target, target_name: str) -> list[bundle.Entry]:
-    signatures = {
-        "create": ("ptr", "i32"),
-        "reshape": ("i32", "ptr", "ptr"),
-        "invoke": ("i32", "ptr", "ptr"),
-        "output": ("ptr", "ptr", "i32", "ptr", "ptr"),
-        "error": ("ptr", "ptr"),
-        "destroy": ("void", "ptr"),
-    }
-
-    def entry(verb: str, result: str, *parameters: str) -> bundle.Entry:
-        def body(k: Kernel, directory: Pointer, answer: Pointer, *arguments: Vec) -> None:
-            functions = _Functions(k, directory, answer, image, name, target, target_name)
-            getattr(functions, verb)(*arguments)
-
-        return bundle.entry(f"{name}_{verb}", result, tuple(parameters), body, target)
-
-    return [entry(verb, *signature) for verb, signature in signatures.items()]
+    functions = _Functions(image, name, target, target_name)
+    for verb, signature in _SIGNATURES.items():
+        body = partial(functions.write, verb)
+        functions.written[verb] = bundle.entry(f"{name}_{verb}", *signature, body, target)
+    return list(functions.written.values())
 
 
 class _Functions:
-    """Writes one of the functions. Each takes its pointers as addresses."""
+    """Writes the functions, one at a time. Each takes its pointers as addresses."""
 
-    def __init__(
-        self,
-        k: Kernel,
-        directory: Pointer,
-        answer: Pointer,
-        image: Image,
-        name: str,
-        target: Target,
-        target_name: str,
-    ) -> None:
-        self._k, self._directory, self._answer, self._image = k, directory, answer, image
-        self._name, self._target, self._target_name = name, target, target_name
+    _handle: Pointer
+
+    def __init__(self, image: Image, name: str, target: Target, target_name: str) -> None:
+        self._image, self._name, self._target, self._target_name = image, name, target, target_name
+        self.written: dict[str, bundle.Entry] = {}
+
+    def write(self, verb: str, k: Kernel, directory: Pointer, answer: Pointer, *given: Vec) -> None:
+        self._k, self._directory, self._answer = k, directory, answer
         self._data = Pointer.at(directory[bundle.DATA], U8)
-        self._handle = k.null(I64)
+        getattr(self, verb)(*given)
 
     def create(self, threads: Vec) -> None:
         k, image = self._k, self._image
@@ -86,11 +79,9 @@ class _Functions:
         for record, region in self._variants():
             self._run(Phase.CREATE, record, region)
         if image.compiled.is_frozen:
-            for name, type in image.compiled.inputs.items():
-                for word, dim in enumerate(type.shape or (), image.dims[name]):
-                    handle[word] = int(dim)  # type: ignore[arg-type]
-            self._fit_shapes()
-            with self._unless_placed(self._bytes_needed()):
+            arguments = (self._directory, self._answer, handle, k.null())
+            k.function.call(self.written["reshape"].code, [("ptr", x.ref) for x in arguments])
+            with k.when(self._answer[0] != words.OK):
                 system.free(k, allocation)
                 self._refuse("there is not enough memory for the model's tensors")
         with k.when(threads > 1):
@@ -120,9 +111,7 @@ class _Functions:
         with k.when(~is_same.value):
             with k.when(~self._fit_shapes()):
                 self._fail_guards()
-            size = self._bytes_needed()
-            with self._unless_placed(size):
-                self._fail(words.NO_MEMORY, f"there is no room for tensors of {NUMBER} bytes", size)
+            self._place(self._bytes_needed())
         handle[words.IS_SHAPED] = 1
         self._return(words.OK)
 
@@ -222,15 +211,14 @@ class _Functions:
                 arena.value = at_least(arena.value, at_most(region[words.ARENA_BYTES], most))
         return states.value + arena.value
 
-    @contextmanager
-    def _unless_placed(self, size: Vec) -> Iterator[None]:
-        """Gives the fitting variants their memory. The block, which must return, runs if not."""
+    def _place(self, size: Vec) -> None:
+        """Gives the fitting variants their memory."""
         k, handle = self._k, self._handle
         with k.when(size > handle[words.CAPACITY]):
             with k.when(size <= limits.ARENA_BYTES.value):
                 self._grow(size)
             with k.when(size > handle[words.CAPACITY]):
-                yield
+                self._fail(words.NO_MEMORY, f"there is no room for tensors of {NUMBER} bytes", size)
         handle[words.ARENA] = handle[words.BASE]
         for _, region in self._variants():
             with k.when(region[words.UNFIT] == 0):
@@ -239,7 +227,6 @@ class _Functions:
         for record, region in self._variants():
             with k.when(region[words.UNFIT] == 0):
                 self._run(Phase.PLACE, record, region)
-        handle[words.IS_SHAPED] = 1
 
     def _grow(self, size: Vec) -> None:
         """The old block goes first, since nothing in it is needed any more."""

@@ -67,7 +67,7 @@ def entry(
         for kind in parameters
     ]
     body(k, *pointers, *arguments)
-    return Entry(name, result, parameters, compile_function(k.function, "entry"))
+    return Entry(name, result, parameters, compile_function(k.function, name))
 
 
 def bundle(
