@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test clients lowest lint bench clean
+.PHONY: demo test test-platforms clients lowest lint bench clean
 
 demo: $(VENV)/has-core
 	$(BIN)/bevel demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# Other processors and systems, under qemu and Wine. .ci/run lists the packages that they need.
+test-platforms: $(VENV)/has-test
+	$(BIN)/pytest -n 2 --dist worksteal tests/platforms $(ARGS)
 
 # Optimum, sentence-transformers, fastembed and skl2onnx, on Bevel and on ONNX Runtime.
 clients: $(VENV)/clients/ready

@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import generate, memory, new_length, report, scaling, speed, startup
+from benchmarks import exported, generate, memory, new_length, report, scaling, speed, startup
 from benchmarks.settings import Row, Settings
 from benchmarks.workloads import WORKLOADS
 
@@ -17,6 +17,7 @@ MODES = {
     "scaling": scaling,
     "memory": memory,
     "generate": generate,
+    "export": exported,
 }
 
 

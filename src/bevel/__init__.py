@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bevel.errors import BevelError
+from bevel.export import export
 from bevel.graph import Graph, Model, Node, Quantization, TensorType, Value
 from bevel.linking import link
 from bevel.system.interrupts import whole_imports
@@ -12,7 +13,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BevelError", "Generator", "Graph", "Model", "Node", "Quantization", "Runner", "Session",
-    "TensorType", "Value", "convert", "join", "load", "optimize", "select", "split",
+    "TensorType", "Value", "convert", "export", "join", "load", "optimize", "select", "split",
 ]  # fmt: skip
 
 # Imported on first use: a warm start needs none of the readers, rules or passes.

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 import wave
@@ -33,8 +34,24 @@ def test_sentence_search_ranks_by_meaning(real_model, needs, tmp_path):
     assert sorted(ranked) == sorted(lines)
 
 
-def test_speech_detection_finds_speech_but_not_a_tone(real_model, needs, tmp_path):
-    needs("espeak-ng")
+def detect_in_python(model, wav):
+    return run_example("speech_detection.py", model, wav)
+
+
+def detect_in_c(model, wav):
+    folder = shutil.copytree(EXAMPLES / "c", wav.with_name("c"))
+    settings = [
+        f"MODEL={model}",
+        f"BEVEL={sys.executable} -m bevel",
+        "CFLAGS=-Wall -Wextra -Werror",
+    ]
+    subprocess.run(["make", "-C", folder, *settings], check=True)
+    return subprocess.check_output([folder / "speech_detection", wav], text=True)
+
+
+@pytest.mark.parametrize("detect", [detect_in_python, detect_in_c])
+def test_speech_detection_finds_speech_but_not_a_tone(detect, real_model, needs, tmp_path):
+    needs("espeak-ng", "make", "cc")
     sentence = "Here is a short sentence that somebody says"
     subprocess.run(["espeak-ng", "-z", "-w", tmp_path / "speech.wav", sentence], check=True)
     with wave.open(str(tmp_path / "speech.wav")) as file:
@@ -43,7 +60,7 @@ def test_speech_detection_finds_speech_but_not_a_tone(real_model, needs, tmp_pat
     with wave.open(str(tmp_path / "mix.wav"), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes(np.concatenate([silence, speech, silence, tone]).astype("<i2").tobytes())
-    out = run_example("speech_detection.py", real_model("silero"), tmp_path / "mix.wav")
+    out = detect(real_model("silero"), tmp_path / "mix.wav")
     times = [float(number) for number in re.findall(r"[\d.]+", out)]
     assert times == pytest.approx([1, 1 + len(speech) / rate], abs=0.3)
 

@@ -14,7 +14,7 @@ from bevel.errors import BevelError
 
 COMMANDS = (
     "demo", "inspect", "draw", "run", "bench", "select", "optimize", "plan", "diff", "reduce",
-    "convert", "split", "join", "cache", "generate",
+    "convert", "split", "join", "export", "cache", "generate",
 )  # fmt: skip
 
 
