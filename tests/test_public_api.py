@@ -18,7 +18,9 @@ NAMES = [line.partition("(")[0] for line in HELD]
 def as_it_is_now(line):
     """A line with no parameters holds only that the name exists."""
     name, is_called, _ = line.partition("(")
-    thing = pkgutil.resolve_name(name)
+    # `bevel.export` is a function, though a package has that name too.
+    is_attribute = name.split(".")[1] in bevel.__all__
+    thing = pkgutil.resolve_name(name.replace(".", ":", is_attribute))
     if not is_called:
         return name
     parameters = inspect.signature(thing).parameters.values()
