@@ -10,7 +10,7 @@ from bevel.backends.cpu.products.winograd.choice import Method
 from bevel.jit.across import any_lane
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer
-from bevel.jit.values import I64, Vec, clamp, fma, select
+from bevel.jit.values import I64, U64, Vec, clamp, fma, select
 
 
 class Spots(NamedTuple):
@@ -21,8 +21,7 @@ class Spots(NamedTuple):
     size: Vec
 
     def real(self, index: int) -> Vec:
-        position = self.start + self.step * index
-        return (position >= 0) & (position < self.size)
+        return (self.start + self.step * index).to(U64) < self.size.to(U64)
 
 
 class Destination(NamedTuple):
@@ -46,11 +45,18 @@ def _addresses(
     """Lists where each pixel of a tile is, so that the loop over channels has no edge cases."""
     ((rows, row_stride), (columns, stride)), lanes = spots, 8
     table = k.stack(counts[0] * lanes, I64)
-    across = Chunk(k.constant(0), lanes).positions * columns.step + columns.start
-    real, line = (across >= 0) & (across < columns.size), across * (stride * 4) + first.address
-    for i in range(counts[0]):
-        row = line + (rows.start + rows.step * i) * row_stride * 4
-        (table + i * lanes).store(select(real & rows.real(i), row, otherwise.address))
+    if counts[0] == 1:
+        # Multiplying vectors of addresses pays only if several rows share them.
+        start = first + rows.start * row_stride + columns.start * stride
+        for j in range(counts[1]):
+            place = start + columns.step * stride * j
+            table[j] = place.where(rows.real(0) & columns.real(j), otherwise).address
+    else:
+        across = Chunk(k.constant(0), lanes).positions * columns.step + columns.start
+        real, line = (across >= 0) & (across < columns.size), across * (stride * 4) + first.address
+        for i in range(counts[0]):
+            row = line + (rows.start + rows.step * i) * row_stride * 4
+            (table + i * lanes).store(select(real & rows.real(i), row, otherwise.address))
     return lambda i, j: Pointer.at(table[i * lanes + j], first.dtype)
 
 
