@@ -42,18 +42,26 @@ def has_byte_dot(target: Target) -> bool:
     return bool({*_VNNI, "dotprod"} & target.features) or _is_emulated(target)
 
 
+def has_narrow_dot(target: Target) -> bool:
+    """Whether NARROW is the quickest way to multiply bytes."""
+    return not (has_byte_dot(target) or target.name.startswith("neon"))
+
+
+def wide_factors(target: Target) -> Factors:
+    """For any 16-bit numbers."""
+    return Factors(I16, I16, 3 if target.name.startswith("neon") else 2 - has_byte_dot(target))
+
+
 def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
-    """The quickest exact way to multiply any bytes by these integers.
+    """The quickest exact way to multiply any bytes by these integers, in any order.
 
     An emulated target has the layout of the processor that it stands for, at its best.
     """
     least, most = int(weights.min()), int(weights.max())
-    fits_bytes = least >= -128 and most <= 127
-    if target.name.startswith("neon"):
-        return Factors(I8, I8, 1) if fits_bytes and has_byte_dot(target) else Factors(I16, I16, 3)
-    if has_byte_dot(target):
-        return Factors(U8, I8, 1) if fits_bytes else Factors(I16, I16, 1)
-    return NARROW if 2 * max(-least, most) <= LARGEST_NARROW_SUM else Factors(I16, I16, 2)
+    if has_byte_dot(target) and least >= -128 and most <= 127:
+        return Factors(I8 if target.name.startswith("neon") else U8, I8, 1)
+    is_narrow = has_narrow_dot(target) and 2 * max(-least, most) <= LARGEST_NARROW_SUM
+    return NARROW if is_narrow else wide_factors(target)
 
 
 def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
@@ -64,13 +72,13 @@ def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
         return _spelled_out(sums, x, w)
     if not target.is_x86:
         name = f"aarch64.neon.sdot.{mangled(I32, sums.lanes)}.{mangled(I8, x.lanes)}"
-        return _call(name, I32, sums, x, w)
+        return call_intrinsic(name, I32, sums, x, w)
     if _VNNI & target.features:
         opcode = "vpdpbusd" if factors.terms == 4 else "vpdpwssd"
-        return _call(f"x86.avx512.{opcode}.{bits}", I32, sums, inputs, weights)
+        return call_intrinsic(f"x86.avx512.{opcode}.{bits}", I32, sums, inputs, weights)
     if factors == NARROW:
         return narrow_dot(sums, [(inputs, weights)])
-    return sums + _call(f"x86.{_MADD_HALVES[sums.lanes]}", I32, x, w)
+    return sums + call_intrinsic(f"x86.{_MADD_HALVES[sums.lanes]}", I32, x, w)
 
 
 def narrow_dot(sums: Vec, words: Sequence[tuple[Vec, Vec]]) -> Vec:
@@ -82,18 +90,18 @@ def narrow_dot(sums: Vec, words: Sequence[tuple[Vec, Vec]]) -> Vec:
 def byte_pairs(unsigned: Vec, signed: Vec) -> Vec:
     """On x86, the sums of each two neighbouring products of bytes. They saturate at 16 bits."""
     x, w = unsigned.bitcast(U8), signed.bitcast(I8)
-    return _call(f"x86.{_MADD_BYTES[x.lanes // 4]}", I16, x, w)
+    return call_intrinsic(f"x86.{_MADD_BYTES[x.lanes // 4]}", I16, x, w)
 
 
 def half_pairs(x: Vec) -> Vec:
     """On x86, the sums of each two neighbouring int16s."""
-    return _call(f"x86.{_MADD_HALVES[x.lanes // 2]}", I32, x, x.like(1))
+    return call_intrinsic(f"x86.{_MADD_HALVES[x.lanes // 2]}", I32, x, x.like(1))
 
 
 def with_signs(x: Vec, signs: Vec) -> Vec:
     """On x86, bytes negated where `signs` are negative. Where those are zero, they may be too."""
     name = _SIGNS.get(x.lanes)
-    return _call(f"x86.{name}", I8, x, signs) if name else select(signs < 0, -x, x)
+    return call_intrinsic(f"x86.{name}", I8, x, signs) if name else select(signs < 0, -x, x)
 
 
 def _is_emulated(target: Target) -> bool:
@@ -105,7 +113,7 @@ def _spelled_out(sums: Vec, x: Vec, w: Vec) -> Vec:
     return sum((products.shuffle(range(i, x.lanes, terms)) for i in range(terms)), sums)
 
 
-def _call(name: str, dtype: DType, *args: Vec) -> Vec:
+def call_intrinsic(name: str, dtype: DType, *args: Vec) -> Vec:
     """An intrinsic whose result is as wide as its first argument."""
     function, lanes = args[0].function, args[0].lanes * args[0].dtype.itemsize // dtype.itemsize
     typed = [(arg.type, arg.ref) for arg in args]

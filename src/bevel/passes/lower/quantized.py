@@ -1,15 +1,16 @@
 """Quantized operators in terms of QuantizeLinear, DequantizeLinear and the integer products.
 
-What stays is what `passes.quantized` can make integer: 8-bit operands and constant weights.
+What stays is what `passes.quantized` can make integer: 8-bit operands, and constant filters.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from bevel.dims import Facts, less_equal
 from bevel.graph import Node, Value
-from bevel.ops.quantized import converts_bytes, has_fixed_weights
+from bevel.ops.quantized import MOST_BYTE_PRODUCTS, converts_bytes, has_fixed_weights
 from bevel.passes.lower.registry import lowering
 from bevel.passes.quantized.blocks import as_block_matrix
 from bevel.passes.quantized.scaling import along, arithmetic, as_float, dequantized, quantized
@@ -70,9 +71,23 @@ def quantized_matmul(patch: Patch, *operands: Value) -> Value | None:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     if y_zero.dtype not in _BYTES or y_scale.size != 1:
         return None
+    if b.constant is None and _is_plain(patch, (a, b), (a_scale, b_scale)):
+        sums = patch.cast(patch.add("MatMulInteger", a, b, a_zero, b_zero), np.float32)
+        scale = arithmetic(patch, "Mul", *(patch.reshape(x, ()) for x in (a_scale, b_scale)))
+        return patch.add("QuantizeLinear", patch.add("Mul", sums, scale), y_scale, y_zero)
     left = real(patch, a, a_scale, a_zero, max(a.rank - 2, 0))
     right = real(patch, b, b_scale, b_zero, b.rank - 1)
     return patch.add("QuantizeLinear", patch.add("MatMul", left, right), y_scale, y_zero)
+
+
+def _is_plain(patch: Patch, factors: Sequence[Value], scales: Sequence[Value]) -> bool:
+    """Whether both factors are bytes with one float32 scale each, and their sums fit 32 bits."""
+    depth = factors[0].shape[-1]
+    return (
+        all(x.dtype in _BYTES for x in factors)
+        and all(scale.size == 1 and scale.dtype == np.float32 for scale in scales)
+        and patch.graph.facts.decide(less_equal(depth, MOST_BYTE_PRODUCTS), usually=True)
+    )
 
 
 @lowering("QLinearConv")
@@ -109,13 +124,14 @@ def _in_exact_pieces(
 def matmul_integer(
     patch: Patch, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value | None:
-    if has_fixed_weights(patch.node):
+    """Leaves a product of matrices, whose zero points broadcast to them."""
+    if a_zero is not None and a_zero.rank == 1 and a_zero.size != 1:
+        a_zero = along(patch, a_zero, 0, 2)
+    elif min(a.rank, b.rank) >= 2:
         return None
-    left = _centred(patch, a, a_zero, max(a.rank - 2, 0))
-    right = _centred(patch, b, b_zero, b.rank - 1)
-    return _in_exact_pieces(
-        patch, "MatMul", [(left, -1), (right, max(b.rank - 2, 0))], _EXACT_TERMS
-    )
+    a = a if a.rank > 1 else patch.reshape(a, (1, a.size))
+    b = b if b.rank > 1 else patch.reshape(b, (b.size, 1))
+    return patch.reshape(patch.add("MatMulInteger", a, b, a_zero, b_zero), patch.node.output.shape)
 
 
 @lowering("ConvInteger")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bevel.dims import product
+from bevel.dims import bounds, product
 from bevel.graph import Node, Value, present
-from bevel.ops.quantized import MOST_BYTE_PRODUCTS, converts_bytes, scale_axis
+from bevel.ops.quantized import MOST_BYTE_PRODUCTS, converts_bytes, has_fixed_weights, scale_axis
 from bevel.passes.quantized.scaling import FACTOR, SCALED_SUMS, SUMS, along, arithmetic
 from bevel.passes.rewrite import Constant, Match, Op, Pattern, rewrite, scalar
 from bevel.passes.rewrite.padding import pads_with
@@ -53,6 +53,25 @@ def integer_matmul(match: Match) -> Value | str:
     )
 
 
+Y = Pattern()
+REAL_Y = Op("DequantizeLinear", Y)
+
+
+@rewrite(Op("MatMul", REAL_X, REAL_Y), shared=True)
+def integer_matmul_of_activations(match: Match) -> Value | str:
+    a, b, left, right = match[X], match[Y], match.producer(REAL_X), match.producer(REAL_Y)
+    if b.constant is not None or min(a.rank, b.rank) < 2:
+        return "the factors are not computed matrices"
+    if not (_is_bytes(left, None) and _is_bytes(right, None)):
+        return "they are not bytes with one scale each"
+    if bounds(a.shape[-1])[1] > MOST_BYTE_PRODUCTS:
+        return "its sums could overflow"
+    zero_points = ((zero := node.input(2)) and match.reshape(zero, ()) for node in (left, right))
+    scales = (match.reshape(present(node.inputs)[1], ()) for node in (left, right))
+    sums = match.add("MatMulInteger", a, b, *zero_points)
+    return match.add("Mul", match.cast(sums, np.float32), arithmetic(match, "Mul", *scales))
+
+
 PADDED = Op("Pad", X)
 
 
@@ -66,7 +85,12 @@ def pad_before_integer_conv(match: Match) -> Value | str:
     return match.copy(conv, match[X], *conv.inputs[1:], pads=pads, auto_pad=None).output
 
 
-INTEGER_PRODUCTS = (integer_conv, integer_matmul, pad_before_integer_conv)
+INTEGER_PRODUCTS = (
+    integer_conv,
+    integer_matmul,
+    integer_matmul_of_activations,
+    pad_before_integer_conv,
+)
 
 
 @rewrite(SCALED_SUMS + BIAS)
@@ -75,6 +99,8 @@ def integer_bias(match: Match) -> Value | str:
     sums, factor, bias = match[SUMS], match.array(FACTOR), match.array(BIAS)
     if sums.producer is None or sums.producer.op not in ("ConvInteger", "MatMulInteger"):
         return "the sums are not an integer product's"
+    if not has_fixed_weights(sums.producer):
+        return "the product is not a layer"
     if bias.dtype != np.float32:
         return "the bias is not float32"
     w = present(sums.producer.inputs)[1]

@@ -124,6 +124,33 @@ def test_seven_bit_weights_are_paired_only_where_they_cannot_overflow(target):
     assert_close(run(model, {"x": x}, target), x.astype(np.int32) @ w.astype(np.int32))
 
 
+@pytest.mark.parametrize("w_zero", [128, 0, 255])
+def test_the_few_large_weights_of_a_trained_filter_are_cut_up(w_zero):
+    rng = np.random.default_rng(w_zero)
+    w = (w_zero + rng.normal(0, 22, (201, 20))).clip(0, 255).astype(U8)
+    w[:4, 0], w[8:12, 1], w[199:, 19] = 0, 255, 255 - w_zero
+    x = np.concatenate([w_zero < w.T, w_zero > w.T]).astype(U8) * U8(255)
+    model = onnx_bytes(
+        f"g ({typed(x)} x) => (int32[40, 20] y) {{ y = MatMulInteger(x, w, , w_zero) }}",
+        w=w,
+        w_zero=U8(w_zero),
+    )
+    assert_close(run(model, {"x": x}), x.astype(np.int32) @ (w.astype(np.int32) - w_zero))
+
+
+def test_pruned_and_narrow_filters_are_exact_in_windows_with_margins():
+    x = random_bytes((2, 6, 7, 5), U8) | U8(0xE0)
+    w = np.random.default_rng(0).normal(0, 25, (18, 3, 3, 2)).clip(-128, 127).astype(I8)
+    w[:, :, 1], w[3, :, 0] = 0, 127
+    model = onnx_bytes(
+        f"""g ({typed(x, (2, 3))} x) => (int32[?, ?, ?, ?] y)
+        {{ y = ConvInteger<group = 2, pads = [1, 1, 1, 0]>(x, w) }}""",
+        w=w,
+    )
+    expected = convolved(x.astype(np.int64), w.astype(np.int64), 2, pads=[1, 1, 1, 0])
+    assert_close(run(model, {"x": x}), expected.astype(np.int32))
+
+
 @pytest.mark.parametrize("target", [None, VNNI], ids=["host", "vnni"])
 def test_one_compiled_product_takes_any_rows_and_a_zero_point_from_the_feed(target):
     w, w_zero = random_bytes((33, 100), U8), random_bytes(100, U8, 1)

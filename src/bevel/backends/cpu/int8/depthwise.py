@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
-from bevel.backends.cpu.int8.results import Results, Sink
+from bevel.backends.cpu.int8.results import Ending, Results, Sink
 from bevel.backends.cpu.int8.staging import converted, cover, fill_over, sign_flip
-from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, with_header
+from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, headers
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
@@ -21,7 +21,6 @@ from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
 from bevel.jit.memory import Pointer
 from bevel.jit.values import I32, U8, Vec, at_most, clamp, select
-from bevel.ops.fused import Formula
 from bevel.ops.window import Window
 
 MOST_TAPS = 128
@@ -46,13 +45,15 @@ def convolve_depthwise(
     words, channels = as_words(weights.swapaxes(1, 2), factors).swapaxes(1, 2), len(weights)
     starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
     chosen = np.minimum(np.add.outer(starts, np.arange(lanes)), channels - 1)
-    packed = with_header(words, weights, out.bias)[chosen].swapaxes(1, 2)
+    out, bias = out.without_bias()
+    filters = np.concatenate([headers(weights, bias), words.reshape(channels, -1)], axis=1)
+    packed = filters[chosen].swapaxes(1, 2)
 
     stride, extent, bands = frame.strides[1] * fold, frame.extents[1] + fold - 1, words.shape[1]
     most_pixels = max(_LINE_BYTES // (4 * bands * depth * stride), 8)
     pitch = -(-((most_pixels - 1) * stride + extent) * depth // lanes) * lanes + lanes
-    cycles = len(starts) * (words[0].size * factors.instructions + out.recipe.cycles + 6 * stride)
-    blocks = Blocks.over(out.image, 1, s.threads, cycles // 2, most_pixels)
+    cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 6 * stride)
+    blocks = Blocks.over(out.image, s.threads, cycles // 2, most_pixels)
     s.launch(
         _integer_depthwise,
         x,
@@ -61,6 +62,7 @@ def convolve_depthwise(
         s.scratch(bands * pitch, I32),
         Axis(x.shape[1], frame.strides[0], frame.dilations[0], frame.pads_before[0]),
         Axis(x.shape[2], stride, frame.dilations[1], frame.pads_before[1]),
+        s.scratch(blocks.block_width * channels + lanes, I32),
         (depth, channels, extent, pitch),
         blocks,
         out.sink,
@@ -70,7 +72,7 @@ def convolve_depthwise(
         factors=factors,
         window=frame.kernel,
         count=min(channels, lanes),
-        formula=out.recipe.formula,
+        ending=out.ending(channels, lanes),
     )
 
 
@@ -82,6 +84,7 @@ def _integer_depthwise(
     lines: Pointer,
     down: Axis,
     across: Axis,
+    totals: Pointer,
     sizes: Sequence[Vec],
     blocks: Blocks,
     sink: Sink,
@@ -89,7 +92,7 @@ def _integer_depthwise(
     factors: Factors,
     window: tuple[int, int],
     count: int,
-    formula: Formula,
+    ending: Ending,
 ) -> None:
     depth, channels, extent, pitch = sizes
     bands = [range(i, window[0])[: factors.terms] for i in range(0, window[0], factors.terms)]
@@ -125,12 +128,13 @@ def _integer_depthwise(
                 filters = [
                     (header + (HEADER_WORDS + i) * k.lanes).load(k.lanes) for i in range(len(taps))
                 ]
-                write = sink.writer(k, formula, channels, first, count)
                 for pixel in k.range(stop - start):
                     sums, words = initial, lines + first + pixel * across.stride * depth
                     for tap, weight in zip(taps, filters, strict=True):
                         sums = dot(sums, (words + tap).load(k.lanes), weight, factors)
-                    write(first_row + pixel, sums)
+                    (totals + pixel * channels + first).store(sums)
+            corner = first_row, k.constant(0)
+            sink.finish(k, ending, totals, channels, corner, (stop - start, channels))
 
 
 def _interleave(

@@ -1,4 +1,4 @@
-"""MatMulInteger and ConvInteger, with constant weights."""
+"""MatMulInteger and ConvInteger."""
 
 import math
 
@@ -7,6 +7,7 @@ import numpy as np
 from bevel.backends.cpu.int8.dense import convolve
 from bevel.backends.cpu.int8.depthwise import MOST_TAPS, convolve_depthwise
 from bevel.backends.cpu.int8.results import Results
+from bevel.backends.cpu.int8.stacks import multiply_stacks
 from bevel.backends.cpu.kernels.copying import laid_out, reshaped
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -56,7 +57,7 @@ def _multiply(s: Schedule, x: Tensor, zero: Tensor, weights: Array, out: Results
     )
 
 
-@emitter("MatMulInteger", dtypes=(U8, I8), check=_declines)
+@emitter("MatMulInteger", dtypes=(U8, I8))
 def matmul_integer(
     s: Schedule,
     x: Tensor,
@@ -67,9 +68,11 @@ def matmul_integer(
     node: Node,
     epilogue: Node | None = None,
 ) -> Tensor:
-    weights = _centred(w.permute((1, 0)), w_zero)
-    out = Results.of(s, node, epilogue, range(x.rank), len(weights))
-    _multiply(s, x, _or_zero(x_zero, x), weights, out)
+    out = Results.of(s, node, epilogue, range(node.output.rank), is_stack=w.rank > 2)
+    if has_fixed_weights(node):
+        _multiply(s, x, _or_zero(x_zero, x), _centred(w.permute((1, 0)), w_zero), out)
+    elif out.tensor.size != 0:
+        multiply_stacks(s, x, w, _or_zero(x_zero, x), _or_zero(w_zero, w), out)
     return out.tensor
 
 
@@ -87,7 +90,7 @@ def conv_integer(
 ) -> Tensor:
     order, frame, zero = channels_last(x.rank), window(node), _or_zero(x_zero, x)
     x, weights = x.permute(order), _centred(w.permute(order), w_zero)
-    out = Results.of(s, node, epilogue, order, len(weights))
+    out = Results.of(s, node, epilogue, order)
     if x.rank == 3:
         x, weights = reshaped(s, x, (x.shape[0], 1, *x.shape[1:])), weights[:, None]
         frame = frame.as_2d()

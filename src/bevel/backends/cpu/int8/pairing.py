@@ -1,55 +1,92 @@
-"""Orders a panel's words so that two at a time add up in 16 bits.
+"""Rearranges words of weights so that PMADDUBSW, which sums in 16 bits, is exact on any input.
 
-Without VNNI, widening costs as much as multiplying. Few pairs of words of 7-bit weights could
-overflow, so nearly every word has a partner with which it can share that step.
+A word that could overflow by itself is cut into halves, which read the same inputs. Then, since
+widening costs as much as multiplying, words get partners with which they can share that step. In
+trained filters few words need cutting, and most find a partner.
 """
+
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.int8.weights import HEADER_WORDS
 from bevel.graph import Array
 from bevel.jit.dot import LARGEST_NARROW_SUM
-from bevel.jit.values import I32
+from bevel.jit.values import I8, I32, U8, U16
 
-_ROUNDS = 24
-_WORDS_PER_SPARE_PAIR = 16
+# With more words than this for each, products of 16-bit numbers are quicker.
+_MOST_GROWTH = 1.4
+_DISTANCES = (1, 2, 1, 3, 2, 4)
 
 
-def in_pairs(panels: Array) -> tuple[Array, Array] | None:
-    """[group, panel, word, channel] reordered, and for each panel how to read the inputs.
+class Paired(NamedTuple):
+    """`words` is [word, channel], and `offsets` has the place in its run of each one's input.
 
-    That is the number of its words that count, and the offset in bytes of each one's input. A word
-    with no partner gets one of zeros. If too many have none, the result is None.
+    Run `i` has its pairs from `ends[2 * i]`, and single words from the next end to the one after.
     """
-    *counts, length, width = panels.shape
-    words = length - HEADER_WORDS
-    room = words + 2 * (words // _WORDS_PER_SPARE_PAIR)
-    ordered = np.zeros((*counts, HEADER_WORDS + room, width), I32)
-    orders = np.zeros((*counts, 1 + room), I32)
-    for place in np.ndindex(*counts):
-        header, weights = np.split(panels[place], [HEADER_WORDS])
-        order = _partners(weights)
-        if len(order) > room:
-            return None
-        chosen = np.where(order[:, None] < 0, 0, weights[order])
-        ordered[place][: HEADER_WORDS + len(order)] = np.concatenate([header, chosen])
-        orders[place][: 1 + len(order)] = [len(order), *4 * order.clip(0)]
-    return ordered, orders
+
+    words: Array
+    offsets: Array
+    ends: Array
 
 
-def _partners(words: Array) -> Array:
-    """The index of each word, followed by its partner's or by -1. Large ones meet small ones."""
-    weights = words.view(np.int8).astype(np.int16)
-    sides = np.maximum(np.concatenate([weights, -weights], axis=1), 0)
-    reach = sides[:, ::2] + sides[:, 1::2]
-    ranked, half = np.argsort(reach.max(axis=1), kind="stable"), len(words) // 2
-    small, odd, large = ranked[:half], ranked[half : len(words) - half], ranked[::-1][:half]
+def in_pairs(runs: Array) -> Paired | None:
+    """`runs` is [run, word, channel, term]. The result is None if too many words need cutting."""
+    count, length = runs.shape[:2]
+    words, places = runs.reshape(count * length, -1), np.arange(count * length)
+    while words.dtype != I8 and (wide := _any((words < -128) | (words > 127))).any():
+        words, places = _cut(words, places, wide)
+    words = words.astype(I8, copy=False)
+    reach = _reach(words)
+    large = _any(reach > LARGEST_NARROW_SUM)
+    if len(words) + large.sum() > _MOST_GROWTH * count * length:
+        return None
+    if large.any():
+        words, places = _cut(words, places, large)
+        reach = np.concatenate([reach, _reach(words[len(reach) :])])
+        reach[np.flatnonzero(large)] = _reach(words[np.flatnonzero(large)])
+
+    paired, single = _partners(reach, places // length, np.argsort(places, kind="stable"))
+    lists = np.concatenate([places[paired] // length * 2, places[single] // length * 2 + 1])
+    order = np.concatenate([paired, single])[np.argsort(lists, kind="stable")]
+    ends = np.bincount(lists + 1, minlength=2 * count + 1).cumsum()
+    return Paired(words.take(order, 0).view(I32), (places[order] % length * 4).astype(I32), ends)
+
+
+def _cut(words: Array, places: Array, chosen: Array) -> tuple[Array, Array]:
+    """Moves half of each chosen word into a new one at the end."""
+    halves = words[chosen] >> 1
+    words = np.concatenate([words, halves])
+    words[np.flatnonzero(chosen)] -= halves
+    return words, np.concatenate([places, places[chosen]])
+
+
+def _reach(words: Array) -> Array:
+    """For each 16-bit sum, the total of its positive weights and that of its negative ones."""
+    positive = words & ~(words >> 7)
+    sides = positive.view(U16), (positive - words).view(U16)
+    up, down = ((both & 0xFF) + (both >> 8) for both in sides)
+    # Twice -128 would not fit a byte.
+    reach: Array = up | (down - (down >> 8)) << 8
+    return reach.view(U8)
+
+
+def _any(flags: Array) -> Array:
+    """Of each row. NumPy reduces short rows slowly, so this goes by columns of eight flags."""
+    found: Array = reduce(np.bitwise_or, flags.view(np.uint64).T) != 0
+    return found
+
+
+def _partners(reach: Array, runs: Array, left: Array) -> tuple[Array, Array]:
+    """The indices of the pairs, partner after partner, and of the rest. Neighbours go first."""
     pairs = []
-    for _ in range(_ROUNDS):
-        fits = (reach[small] + reach[large]).max(axis=1) <= LARGEST_NARROW_SUM
-        pairs.append(np.stack([small[fits], large[fits]], axis=1))
-        small, large = np.roll(small[~fits], 1), large[~fits]
-        if not len(small):
-            break
-    alone = np.concatenate([small, odd, large])
-    return np.concatenate([*pairs, np.stack([alone, np.full_like(alone, -1)], axis=1)]).reshape(-1)
+    for distance in _DISTANCES:
+        first = np.arange(len(left) - distance)
+        first = first[first // distance % 2 == 0]
+        a, b = left[first], left[first + distance]
+        fits = (runs[a] == runs[b]) & ~_any(
+            reach.take(a, 0) > LARGEST_NARROW_SUM - reach.take(b, 0)
+        )
+        pairs.append(np.stack([a[fits], b[fits]], axis=1).reshape(-1))
+        left = np.delete(left, [first[fits], first[fits] + distance])
+    return np.concatenate(pairs), left

@@ -1,174 +1,121 @@
-"""The register tile of integer products: some pixels of a line by some vectors of channels.
+"""The register tile of integer products: some pixels by some vectors of channels.
 
-Channels that do not fill the last vector or panel are met by starting it earlier, so nothing is
-masked.
+One routine serves every layer that has the same tile, whatever its sizes and its epilogue.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from bevel.backends.cpu.int8.weights import HEADER_WORDS
-from bevel.backends.tensor import typical
-from bevel.dims import Dim, substitute, symbols_of
-from bevel.graph import Array
-from bevel.jit.dot import Factors, dot, narrow_dot
-from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Index, Pointer
+from bevel.jit.dot import NARROW, Factors, dot, narrow_dot
+from bevel.jit.kernel import Kernel, Variable
+from bevel.jit.memory import Pointer
 from bevel.jit.target import Target
-from bevel.jit.values import I32, I64, Vec
+from bevel.jit.values import I32, I64, Vec, select
 
-_MOST_ROWS, _MOST_VECTORS = 8, 4
-_UNROLLED_DOTS = 32
-_PREFETCHED_PANEL_BYTES = 8 << 10
-_DOT_LATENCY = 4
+# Each row needs a register for its address.
+_MOST_ROWS = 6
 
 
 class Tile(NamedTuple):
+    factors: Factors
     rows: int
     vectors: int
 
     @staticmethod
-    def best(target: Target, factors: Factors, pixels: Dim, channels: int, words: int) -> "Tile":
-        """The quickest on lines of the least and of a likely length. Leftover rows go singly.
-
-        A step of its loop takes `words` of each row.
-        """
-        needed = -(-channels // target.lanes)
-        least = int(substitute(pixels, dict.fromkeys(symbols_of([pixels]), 1)))
-
-        def cycles(tile: Tile) -> float:
-            whole, single = (Tile(n, tile.vectors).cycles(factors) for n in (tile.rows, 1))
-            lengths = (max(n, 1) for n in (least, typical(pixels)))
-            per_pixel = sum((n // tile.rows * whole + n % tile.rows * single) / n for n in lengths)
-            return -(-needed // tile.vectors) * per_pixel
-
-        tiles = [
-            Tile(rows + 1, vectors + 1)
-            for rows in range(_MOST_ROWS)
-            for vectors in range(min(needed, _MOST_VECTORS))
-        ]
-        spare = target.registers - factors.instructions - 2 * (words - 1)
-        return min((t for t in tiles if (t.rows + words) * t.vectors <= spare), key=cycles)
-
-    def cycles(self, factors: Factors) -> float:
-        """For one word of each row, on a core that does two vector operations or loads a cycle."""
-        work, loads = self.rows * self.vectors * factors.instructions, self.rows + self.vectors
-        return max(work / 2, loads / 2, _DOT_LATENCY) + loads / 8
+    def best(target: Target, factors: Factors, channels: int) -> "Tile":
+        """As wide as leaves room for four rows, unless that would mostly multiply padding."""
+        at_once = 2 if factors == NARROW else 1
+        needed, spare = -(-channels // target.lanes), target.registers - 2 * at_once
+        widths = range(1, min(spare // (4 + at_once), 4) + 1)
+        vectors = min(widths, key=lambda n: -(-needed // n) * (n + 0.5))
+        return Tile(factors, min(spare // vectors - at_once, _MOST_ROWS), vectors)
 
 
-class Tiling(NamedTuple):
-    """All that a kernel is specialized on, but for its formula.
+class Runs(NamedTuple):
+    """Where a panel's inputs are: each of `rows` has a window of `count` runs of `length` words.
 
-    A window is `taps` runs of `words`. Pixels are `step` apart, and a group has `depth` input
-    channels and `channels` output ones.
+    `starts` and `offsets` count bytes, from `x` to each row, and from there to each run.
     """
 
-    factors: Factors
-    tile: Tile
-    taps: tuple[int, ...]
-    words: int
-    step: int
-    groups: int
-    depth: int
-    channels: int
-    has_leftovers: bool
-
-    def columns(self, lanes: int) -> list[int]:
-        """Where each vector of a panel starts."""
-        last = max(min(self.tile.vectors * lanes, self.channels) - lanes, 0)
-        return [min(vector * lanes, last) for vector in range(self.tile.vectors)]
-
-    def panels(self, lanes: int) -> int:
-        """In a group."""
-        return -(-self.channels // (self.tile.vectors * lanes))
-
-    def last_panel(self, lanes: int) -> int:
-        return max(self.channels - self.tile.vectors * lanes, 0)
-
-    @property
-    def window_words(self) -> int:
-        return math.prod(self.taps) * self.words
-
-
-def in_panels(words: Array, tiling: Tiling, lanes: int) -> Array:
-    """[group, panel, word, channel], in the order that tiles read them."""
-    width = tiling.tile.vectors * lanes
-    starts = np.minimum(np.arange(tiling.panels(lanes)) * width, tiling.last_panel(lanes))
-    within = np.add.outer(tiling.columns(lanes), np.arange(lanes)).reshape(-1)
-    chosen = np.minimum(np.add.outer(starts, within), tiling.channels - 1)
-    grouped = words.reshape(tiling.groups, tiling.channels, -1)
-    return np.ascontiguousarray(grouped[:, chosen].swapaxes(2, 3))
+    x: Any
+    starts: Any
+    rows: Any
+    offsets: Any
+    count: Any
+    length: Any
 
 
 class Panel(NamedTuple):
-    """In a kernel. `order` is from `pairing`, and `starts` are the first sums of each vector."""
+    """[word, channel], and the sums to start from. The last two are `pairing`'s, or None."""
 
-    words: Pointer
-    order: Pointer | None
-    starts: Sequence[Vec]
+    words: Any
+    first_sums: Any
+    offsets: Any
+    ends: Any
 
 
-def tile_sums(
-    k: Kernel,
-    window: Pointer,
-    tap_strides: Sequence[Vec],
-    panel: Panel,
-    ahead: Vec,
-    rows: int,
-    tiling: Tiling,
-) -> list[list[Vec]]:
-    """For each vector of the panel, the sums of each row. Fetches weights from `ahead` words on."""
-    factors, width = tiling.factors, len(panel.starts) * k.lanes
-    sums = [[k.variable(start) for _ in range(rows)] for start in panel.starts]
-    prefetches = rows > 1 and 4 * tiling.window_words * width >= _PREFETCHED_PANEL_BYTES
-    for step in _steps(k, window, tap_strides, panel.order, rows, tiling):
-        filters = []
-        for position, _ in step:
-            first = panel.words + (HEADER_WORDS + position) * width
-            filters.append([(first + v).load(k.lanes) for v in range(0, width, k.lanes)])
-            if prefetches:
-                (panel.words + ahead + position * (width // 4)).prefetch(2)
-        for row in range(rows):
-            words = [(x + row * tiling.step).load(factors.terms).bitcast(I32) for _, x in step]
-            inputs = [word.splat(k.lanes) for word in words]
-            for totals, *weights in zip(sums, *filters, strict=True):
-                total, pairs = totals[row], list(zip(inputs, weights, strict=True))
-                if panel.order is None:
-                    total.value = dot(total.value, *pairs[0], factors)
-                else:
-                    total.value = narrow_dot(total.value, pairs)
-    return [[total.value for total in totals] for totals in sums]
+def panel_sums(
+    k: Kernel, runs: Runs, panel: Panel, out: Pointer, pitch: Vec, *, tile: Tile
+) -> None:
+    """The last tile may go past the rows, so `out` and `runs.starts` have room for whole tiles."""
+    width = tile.vectors * k.lanes
+    end = runs.count * runs.length if panel.ends is None else panel.ends[2 * runs.count]
+    # Between them, the tiles fetch the next panel.
+    ahead = k.variable((panel.words + end * width).address)
+    pace = k.constant(4 * width) // (runs.rows // tile.rows + 1) + 1
+    rest, written = runs.rows % tile.rows, k.variable(0)
+    whole = runs.rows - select(3 * rest <= tile.rows, rest, 0)
+    for rows, start, stop in ((tile.rows, 0, whole), (1, whole, runs.rows)):
+        for row in k.range(start, stop, rows):
+            windows = [runs.x + runs.starts[row + i] for i in range(rows)]
+            firsts = [(panel.first_sums + v).load(k.lanes) for v in range(0, width, k.lanes)]
+            sums = [[k.variable(first) for first in firsts] for _ in windows]
+            for run in k.range(runs.count):
+                inputs = [window + runs.offsets[run] for window in windows]
+                for step in _steps(k, panel, run, runs.length, width):
+                    if rows > 1:
+                        Pointer.at(ahead.value, I32).prefetch(2)
+                        ahead.value = ahead.value + pace * len(step)
+                    _add_products(k, sums, inputs, step, tile.factors)
+            for totals in sums:
+                for index, total in enumerate(totals):
+                    (out + written.value + index * k.lanes).store(total.value)
+                written.value = written.value + pitch
 
 
 def _steps(
+    k: Kernel, panel: Panel, run: Vec, length: Vec, width: int
+) -> Iterator[list[tuple[Pointer, Vec]]]:
+    """The words to multiply at once: where the weights of each are, and its input's offset."""
+    if panel.ends is None:
+        for offset in k.range(0, 4 * length, 4):
+            yield [(panel.words + run * length * width + offset * (width // 4), offset)]
+        return
+    ends = panel.ends + 2 * run
+    for index, count in enumerate((2, 1)):
+        for first in k.range(ends[index], ends[index + 1], count):
+            words, offsets = panel.words + first * width, panel.offsets + first
+            yield [(words + i * width, offsets[i].to(I64)) for i in range(count)]
+
+
+def _add_products(
     k: Kernel,
-    window: Pointer,
-    tap_strides: Sequence[Vec],
-    order: Pointer | None,
-    rows: int,
-    tiling: Tiling,
-) -> Iterator[list[tuple[Index, Pointer]]]:
-    """The words to multiply at once: the position of each in the panel, and its first input."""
-    if order is not None:
-        for first in k.range(0, order[0].to(I64), 2):
-            yield [(word, window + order[1 + word]) for word in (first, first + 1)]
-        return
-    unrolled = tiling.words * rows * tiling.tile.vectors <= _UNROLLED_DOTS
-    for tap, run in _runs(k, window, tiling.taps, tap_strides):
-        for word in range(tiling.words) if unrolled else k.range(tiling.words):
-            yield [(tap * tiling.words + word, run + word * tiling.factors.terms)]
-
-
-def _runs(
-    k: Kernel, window: Pointer, taps: Sequence[int], strides: Sequence[Vec]
-) -> Iterator[tuple[Index, Pointer]]:
-    """Nested loops over a window's runs: the number of each, and its start."""
-    if not taps:
-        yield 0, window
-        return
-    for outer, start in _runs(k, window, taps[:-1], strides[:-1]):
-        for index in k.range(taps[-1]) if taps[-1] > 1 else [0]:
-            yield outer * taps[-1] + index, start + index * strides[-1]
+    sums: Sequence[Sequence[Variable]],
+    inputs: Sequence[Pointer],
+    step: Sequence[tuple[Pointer, Vec]],
+    factors: Factors,
+) -> None:
+    vectors = range(len(sums[0]))
+    filters = [[(words + v * k.lanes).load(k.lanes) for words, _ in step] for v in vectors]
+    # Pairs need two inputs, two products and the ones that widen them.
+    is_crowded = len(step) == 2 and (len(sums) + 2) * len(vectors) + 5 > k.target.registers
+    for totals, x in zip(sums, inputs, strict=True):
+        if is_crowded:
+            k.in_order()
+            filters[-1][-1] = (step[-1][0] + vectors[-1] * k.lanes).load(k.lanes)
+        words = [(x + offset).load(4).bitcast(I32).splat(k.lanes) for _, offset in step]
+        for total, weights in zip(totals, filters, strict=True):
+            if len(step) == 1:
+                total.value = dot(total.value, words[0], weights[0], factors)
+            else:
+                total.value = narrow_dot(total.value, list(zip(words, weights, strict=True)))

@@ -17,10 +17,9 @@ def as_words(weights: Array, factors: Factors) -> Array:
     return padded.view(I32)
 
 
-def with_header(words: Array, weights: Array, bias: Array) -> Array:
-    """[channel, word], led by the channel's bias and the sum of its weights."""
-    totals = weights.reshape(len(weights), -1).sum(axis=1, dtype=I32)
-    return np.concatenate([bias[:, None], totals[:, None], words.reshape(len(words), -1)], axis=1)
+def headers(weights: Array, bias: Array) -> Array:
+    """[channel, word]: the channel's bias, and the sum of its weights."""
+    return np.stack([bias, weights.reshape(len(weights), -1).sum(axis=1, dtype=I32)], axis=1)
 
 
 HEADER_WORDS = 2

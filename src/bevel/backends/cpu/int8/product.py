@@ -1,0 +1,159 @@
+"""Integer products in blocks: a block's sums go to a buffer in the cache, and then its epilogue."""
+
+import math
+from typing import Any, NamedTuple
+
+from bevel.backends.cpu.int8.blocks import shared_size
+from bevel.backends.cpu.int8.panels import Panels
+from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
+from bevel.backends.cpu.int8.tile import Runs, Tile, panel_sums
+from bevel.backends.cpu.kernels.functions import COMPLAINT
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.tensor import typical
+from bevel.dims import Dim, ceil_div, maximum, minimum, product
+from bevel.jit.commands import Command
+from bevel.jit.memory import Pointer
+from bevel.jit.values import I32, I64, U8, Vec, at_most, select
+
+_BLOCK_COLUMNS = 64
+_BLOCK_SUMS = 4096
+# Each block of rows reads all the weights, so blocks are taller where those leave the cache.
+_CACHED_WEIGHT_BYTES = 128 << 10
+
+
+class Windows(NamedTuple):
+    """The left factor. Its rows are the pixels of `image`, and each has a run for each of `taps`.
+
+    Strides count elements of `x`. Without a `zero` point, it has been taken off already.
+    """
+
+    x: Any
+    zero: Any
+    image: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    taps: tuple[Any, ...] = (1, 1)
+    tap_strides: tuple[Any, ...] = (0, 0)
+    group_stride: Any = 0
+
+
+class Offsets(NamedTuple):
+    """What was taken off each filter's weights, and the sum of each window to multiply that by."""
+
+    amounts: Any
+    window_sums: Any
+
+
+class Grid(NamedTuple):
+    """A group's results, in blocks. The last of the `parts` of a row takes the columns left over.
+
+    A group starts `group_columns` after the one before, and `fold` rows end as one.
+    """
+
+    rows: Any
+    block_rows: Any
+    columns: Any
+    block_columns: Any
+    parts: Any
+    pitch: Any
+    group_columns: Any
+    fold: Any
+
+
+def multiply(
+    s: Schedule,
+    windows: Windows,
+    tile: Tile,
+    panels: Panels,
+    groups: Dim,
+    out: Results,
+    offsets: Offsets | None = None,
+) -> None:
+    """The groups are the matrices of `out` if it is a stack, and else share out its channels."""
+    lanes, rows, runs = s.target.lanes, product(windows.image), product(windows.taps)
+    width, strip = tile.vectors * lanes, MOST_VECTORS * lanes
+    columns = out.channels if out.is_stack else out.channels // groups
+    block_columns = math.lcm(width, strip, _BLOCK_COLUMNS)
+    parts = maximum(columns // block_columns, 1)
+    pitch = ceil_div(maximum(columns - (parts - 1) * block_columns, 1), width) * width
+    fold = out.foldable(strip) if pitch == out.channels and offsets is None else 1
+
+    words = runs * panels.length
+    cycles = (words * tile.factors.instructions + out.cycles) * (pitch // lanes) // 2
+    is_cached = typical(4 * words * columns * groups) <= _CACHED_WEIGHT_BYTES
+    tallest = _BLOCK_SUMS * (1 if is_cached else 2) // min(typical(pitch), 2 * block_columns)
+    tallest_now = shared_size(tallest, rows * parts * groups, s.threads, typical(cycles))
+    multiple, some = math.lcm(tile.rows, fold), maximum(rows, 1)
+    block_rows = ceil_div(ceil_div(some, ceil_div(some, tallest_now)), multiple) * multiple
+    group_columns = 0 if out.is_stack else columns
+    out = out.folded(fold)
+    s.launch(
+        _integer_product,
+        windows,
+        panels,
+        offsets,
+        Grid(rows, block_rows, columns, block_columns, parts, pitch, group_columns, fold),
+        s.scratch(block_rows * pitch, I32),
+        s.scratch(block_rows + tile.rows + runs, I64),
+        out.sink,
+        items=groups * ceil_div(rows, block_rows) * parts,
+        cost=minimum(rows, block_rows) * cycles,
+        complaint=COMPLAINT,
+        tile=tile,
+        ending=out.ending(columns * fold, lanes),
+    )
+
+
+def _integer_product(
+    k: Command,
+    windows: Windows,
+    panels: Panels,
+    offsets: Offsets | None,
+    grid: Grid,
+    sums: Pointer,
+    places: Pointer,
+    sink: Sink,
+    *,
+    tile: Tile,
+    ending: Ending,
+) -> None:
+    width, size = tile.vectors * k.lanes, windows.x.dtype.itemsize
+    count = k.constant(math.prod(windows.taps))
+    for run in k.range(count):
+        places[run] = k.dot(k.unravel(run, windows.taps), windows.tap_strides) * size
+    down = (grid.rows + grid.block_rows - 1) // grid.block_rows
+    for item in k.items():
+        group, block, part = k.unravel(item, [0, down, grid.parts])
+        row, column = block * grid.block_rows, part * grid.block_columns
+        rows = at_most(grid.rows - row, grid.block_rows)
+        columns = select(part == grid.parts - 1, grid.columns - column, grid.block_columns)
+        _find_rows(k, windows, row, rows, places + count, tile.rows)
+        x = (windows.x + group * windows.group_stride).cast(U8)
+        runs = Runs(x, places + count, rows, places, count, panels.length)
+        first = group * ((grid.columns + width - 1) // width) + column // width
+        for index in k.range((columns + width - 1) // width):
+            panel = panels.at(k, first + index, count, windows.zero, tile)
+            k.call(panel_sums, runs, panel, sums + index * width, grid.pitch, tile=tile)
+        if offsets is not None:
+            for i in k.range(rows):
+                for chunk in k.chunks(columns):
+                    change = chunk.load(offsets.amounts + column) * offsets.window_sums[row + i]
+                    chunk.store(sums + i * grid.pitch, chunk.load(sums + i * grid.pitch) + change)
+        corner = row // grid.fold, column + group * grid.group_columns
+        sizes = rows // grid.fold, columns * grid.fold
+        sink.of_matrix(group).finish(k, ending, sums, grid.pitch * grid.fold, corner, sizes)
+
+
+def _find_rows(
+    k: Command, windows: Windows, first: Vec, count: Vec, out: Pointer, spare: int
+) -> None:
+    """The offset in bytes of each row's window, and of the last row's `spare` more times."""
+    size, done = windows.x.dtype.itemsize, k.variable(0)
+    with k.repeat_while(lambda: done.value < count):
+        position = k.unravel(first + done.value, windows.image)
+        start, step = k.dot(position, windows.strides) * size, windows.strides[-1] * size
+        along = at_most(count - done.value, windows.image[-1] - position[-1])
+        for i in k.range(along):
+            out[done.value + i] = start + i * step
+        done.value = done.value + along
+    for extra in range(spare):
+        out[count + extra] = out[count - 1]

@@ -1,0 +1,48 @@
+"""Floats rounded to bytes, which is how a quantized layer ends."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from bevel.jit.dot import call_intrinsic
+from bevel.jit.values import I8, I16, I32, U8, DType, Vec, at_least, at_most, intrinsic
+
+# Adding this leaves the nearest integer in the low bits.
+_ROUNDER = 1.5 * 2**23
+_TO_INTEGERS = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256"}
+_PACK = {4: "sse2.pack{}.128", 8: "avx2.pack{}"}
+
+
+def rounded_bytes(floats: Sequence[Vec], zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
+    """`clamp(round(x) + zero, low, high)` of one, two or four vectors, as one vector of bytes.
+
+    The three scalars are floats that `dtype` holds. Ties go to even, and NaN gives `low`.
+    """
+    lanes = floats[0].lanes
+    if not (zero.function.target.is_x86 and lanes in _PACK):
+        clamped = (at_most(at_least(low - zero, x), high - zero) for x in floats)
+        steps = joined([(x + _ROUNDER).bitcast(I32) for x in clamped])
+        return steps.to(dtype) + zero.to(I32).to(dtype)
+
+    def packed(name: str, narrower: DType, first: Vec, second: Vec) -> Vec:
+        return call_intrinsic("x86." + _PACK[lanes].format(name), narrower, first, second)
+
+    # NaN and what is far too low convert to the least integer, and each packing saturates.
+    convert = "x86." + _TO_INTEGERS[lanes]
+    words = [call_intrinsic(convert, I32, at_most(x, high - zero)) for x in floats]
+    pairs = [words[i : i + 2] for i in range(0, len(words), 2)]
+    halves = [
+        intrinsic("sadd.sat", packed("ssdw", I16, pair[0], pair[-1]), zero.to(I16))
+        for pair in pairs
+    ]
+    mixed = packed({U8: "uswb", I8: "sswb"}[dtype], dtype, halves[0], halves[-1]).bitcast(I32)
+    # Packing works within each 128 bits.
+    order = [start + i for i in range(len(floats)) for start in range(0, lanes, 4)]
+    ordered = mixed.shuffle(order) if len(order) > 1 else mixed.lane(0)
+    return at_least(ordered.bitcast(dtype), low.to(I32).to(dtype))
+
+
+def joined(vectors: Sequence[Vec]) -> Vec:
+    """One, two or four vectors, end to end."""
+    if len(vectors) > 2:
+        vectors = [joined(vectors[:2]), joined(vectors[2:])]
+    return reduce(lambda a, b: a.shuffle(range(2 * a.lanes), b), vectors)
