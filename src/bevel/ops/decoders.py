@@ -81,7 +81,12 @@ def _check_integers(*values: Value | None) -> None:
     check(all(v.dtype.kind == "i" for v in present(values)), "lengths and ids must be integers")
 
 
-@rule(GROUPED)
+def _grouped_cost(node: Node) -> Dim:
+    length, caches = node.output.shape[1], present(node.outputs[1:3])
+    return 2 * node.output.size * (2 * (caches[0].shape[2] if caches else length) - length)
+
+
+@rule(GROUPED, cost=_grouped_cost)
 def group_query_attention(
     *_: Value | None,
     node: Node,
