@@ -87,7 +87,9 @@ def start(name: str, program: Path, session: bevel.Session, feed: Feeds, setting
 
     rounds = [(milliseconds(run_program), run_process(*job)[0]) for _ in range(settings.rounds)]
     start_ms, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
-    beyond = program.stat().st_size - session.plan(feed).weight_bytes
+    # Given shapes alone, a plan has the weights of every branch.
+    plan = session.plan({port: np.shape(array) for port, array in feed.items()})
+    beyond = program.stat().st_size - plan.weight_bytes
     return {
         "program_kb": beyond / 1000,
         "start_ms": start_ms,

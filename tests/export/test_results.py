@@ -96,6 +96,21 @@ def test_sizes_that_need_variants_of_their_own_are_served(tmp_path):
     agree(model, tmp_path, *given)
 
 
+def test_sizes_on_either_side_of_a_guard_are_served(tmp_path):
+    """At 6 the pool's window no longer fits, and at 224 the Resize has nothing to do."""
+    model = onnx_bytes(
+        """g (float[1, 1, H, 2] x) => (float[] pooled, float[] resized) {
+            pooled = MaxPool<kernel_shape = [7, 1], strides = [3, 1]>(x)
+            resized = Resize<mode = "nearest", coordinate_transformation_mode =
+                             "tf_half_pixel_for_nn", nearest_mode = "ceil">(x, none, none, sizes)
+        }""",
+        opset=11,
+        none=np.float32([]),
+        sizes=np.array([1, 1, 224, 2]),
+    )
+    agree(model, tmp_path, *({"x": random_floats(1, 1, h, 2)} for h in (30, 7, 6, 224, 300)))
+
+
 def test_a_handle_carries_variables_from_run_to_run(tmp_path):
     """One takes the input, and another takes the first one's old contents."""
     graph, start, row = Graph("main", {}), Graph("start", {}), tflite.floats(1, 2)

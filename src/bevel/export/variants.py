@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 from bevel.backends import Options
 from bevel.backends.cpu.backend import CpuBackend
 from bevel.compiler.driver import Compiler
-from bevel.dims import Expr, Undecided, substitute, symbols_of
-from bevel.dims.expr import terms
+from bevel.dims import Expr, Undecided, symbols_of
 from bevel.errors import BevelError, quoted
+from bevel.export.probes import Probes
 from bevel.export.refusals import Elsewhere, obstacles, refusal
 from bevel.graph import Model, TensorType
 from bevel.jit.target import Target
@@ -27,8 +27,6 @@ from bevel.runtime.cache.freezing import Frozen
 
 _MOST_VARIANTS = 32
 _MOST_PROBES = 32
-_USUAL_SIZES = (64, 256, 1024, 16, 4096, 2, 1)
-_UNUSUAL_SIZES = (1, 0, 1 << 16)
 _FREEZE = "freeze the shapes with --shape"
 
 
@@ -99,8 +97,7 @@ def _check_outputs(compiled: Compilation) -> None:
 
 def _compile_variants(program: Program) -> int:
     """Gives how many of the program's variants are for usual sizes."""
-    types = [value.type for value in program.graph.inputs]
-    specs = list(map(open_spec, types))
+    specs = [open_spec(value.type) for value in program.graph.inputs]
     usual, doubts = _ways_through(program, specs)
     if found := [each for variant in usual for each in obstacles(program, variant, specs)]:
         raise refusal(found)
@@ -109,7 +106,7 @@ def _compile_variants(program: Program) -> int:
             f"the model can be compiled only for a given value of {needed[0]}; {_FREEZE}"
         )
     program.variants = tuple(usual)
-    _probe(program, types)
+    _add_special_variants(program)
     if not program.variants:
         raise BevelError(str(doubts[0]))
     return len(usual) or len(program.variants)
@@ -135,76 +132,19 @@ def _ways_through(
     return variants, doubts
 
 
-def _probe(program: Program, types: Sequence[TensorType]) -> None:
-    """Adds variants for feeds that are valid but miss a guard, such as those with a dim of 1."""
-    names = sorted(symbols_of(dim for type in types for dim in type.shape or ()))
-    points = (dict.fromkeys(names, size) for size in _USUAL_SIZES)
-    start = next((p for p in points if _is_served(program, _specs(types, p))), None)
-    pending = [start or dict.fromkeys(names, _USUAL_SIZES[0])]
+def _add_special_variants(program: Program) -> None:
+    """The search goes on from each shape that got one. A shape that gets none stays an error."""
+    probes = Probes(program)
+    points = [probes.usual_point()]
     tried: list[list[Spec | None]] = []
-    while pending:
-        for point, specs in _neighbours(program, types, pending.pop(0)):
-            if specs in tried or _is_served(program, specs) or _is_misfit(program, point):
-                continue
-            if len(tried) == _MOST_PROBES:
-                return
-            tried.append(specs)
-            with suppress(BevelError):
-                for variant in _ways_through(program, specs)[0]:
-                    if variant not in program.variants and not any(obstacles(program, variant)):
-                        program.variants += (variant,)
-                        pending.append(point)
-
-
-def _neighbours(
-    program: Program, types: Sequence[TensorType], point: dict[str, int]
-) -> Iterator[tuple[dict[str, int], list[Spec | None]]]:
-    """Feeds in which one dim is unusual, or a set of dims that the guards hold equal."""
-    sets = {name: {name} for name in point}
-    for guard in (guard for variant in program.variants[:1] for guard in variant.signature.guards):
-        if _ties_inputs(guard) and guard.symbols <= point.keys():
-            joined = set().union(*(sets[name] for name in guard.symbols))
-            sets.update(dict.fromkeys(joined, joined))
-    for size in _UNUSUAL_SIZES:
-        for names in (*sets.values(), *({name} for name in point if size == 1)):
-            changed = point | dict.fromkeys(names, size)
-            yield changed, _specs(types, changed)
-    # Files also give one name to dims that need not be equal.
-    for name in point:
-        yield point, _specs(types, point, parted=name)
-
-
-def _specs(types: Sequence[TensorType], point: dict[str, int], parted: str = "") -> list[Any]:
-    """Each dim that has the name `parted` gets a size of its own."""
-    sizes = dict(point)
-
-    def size_of(dim: Any) -> Any:
-        size = substitute(dim, sizes)
-        if parted in symbols_of([dim]):
-            sizes[parted] += _USUAL_SIZES[0]
-        return size
-
-    return [Spec(type.dtype, tuple(map(size_of, type.shape or ()))) for type in types if type.dtype]
-
-
-def _is_served(program: Program, specs: Sequence[Spec | None]) -> bool:
-    return program.has_variants_for(specs, {})
-
-
-def _is_misfit(program: Program, point: dict[str, int]) -> bool:
-    """Whether two computed sizes that must meet do not. They could do so only by broadcasting."""
-    guards = (guard for variant in program.variants[:1] for guard in variant.signature.guards)
-    return any(
-        guard.op == "zero" and not _ties_inputs(guard) and substitute(guard, point) == 0
-        for guard in guards
-        if guard not in program.variants[0].branches
-    )
-
-
-def _ties_inputs(guard: Expr) -> bool:
-    """Whether it says that a dim equals another, or a number."""
-    if guard.op != "zero":
-        return False
-    parts = {m: c for m, c in terms(guard.args[0]).items() if m}
-    is_plain = all(len(m) == 1 and m[0].op == "symbol" for m in parts)
-    return is_plain and sorted(parts.values()) in ([1], [-1, 1])
+    for point, specs in chain.from_iterable(map(probes.near, points)):
+        if specs in tried:
+            continue
+        if len(tried) == _MOST_PROBES:
+            return
+        tried.append(specs)
+        with suppress(BevelError):
+            for variant in _ways_through(program, specs)[0]:
+                if variant not in program.variants and not any(obstacles(program, variant)):
+                    program.variants += (variant,)
+                    points.append(point)
