@@ -25,7 +25,7 @@ from bevel.tools.tracing import (
     side_by_side,
 )
 
-_ROUNDING, _SPOILT = 100, 20  # dB
+_ROUNDING, _SPOILT = 100, 15  # dB
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,14 @@ def ranked_layers(pairing: Pairing) -> list[Layer]:
         )
         for value in free
     ]
-    return sorted(layers, key=lambda x: (x.added == math.inf, -round(x.gain, 2), x.added))
+
+    def rank(layer: Layer) -> tuple[bool, float, bool, float]:
+        """A layer never comes before the one that spoils its inputs."""
+        causes = [gained.get(v, 0.0) for v, readers in spoilt.items() if layer.result in readers]
+        gain = round(min([layer.gain, *causes]), 2)
+        return layer.added == math.inf, -gain, not layer.has_fair_inputs, layer.added
+
+    return sorted(layers, key=rank)
 
 
 def _readers(value: Value, edges: set[Value], added: Mapping[Value, float]) -> set[Value]:
