@@ -13,7 +13,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BevelError", "Generator", "Graph", "Model", "Node", "Quantization", "Runner", "Session",
-    "TensorType", "Value", "convert", "export", "join", "load", "optimize", "select", "split",
+    "TensorType", "Value", "convert", "export", "join", "load", "optimize", "quantize", "select",
+    "split",
 ]  # fmt: skip
 
 # Imported on first use: a warm start needs none of the readers, rules or passes.
@@ -24,6 +25,7 @@ _LATE = {
     "convert": "bevel.tools.surgery",
     "split": "bevel.tools.surgery",
     "join": "bevel.tools.surgery",
+    "quantize": "bevel.tools.quantize.driver",
     "Session": "bevel.runtime.session",
     "Runner": "bevel.runtime.runner",
     "Generator": "bevel.runtime.generation.generator",
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from bevel.runtime.generation.generator import Generator
     from bevel.runtime.runner import Runner
     from bevel.runtime.session import Session
+    from bevel.tools.quantize.driver import quantize
     from bevel.tools.surgery import convert, join, split
 else:
 

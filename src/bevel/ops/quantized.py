@@ -16,6 +16,8 @@ from bevel.ops.window import convolved_shape
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 # This many products of two bytes, less their zero points, fit a 32-bit sum.
 MOST_BYTE_PRODUCTS = (2**31 - 1) // 255**2
+# A row of equal numbers gets this step, which can be divided by.
+LEAST_ROW_STEP = 2.0**-100
 
 
 def scale_axis(node: Node) -> int | None:
@@ -170,6 +172,21 @@ def quantized_conv(*operands: Value, node: Node) -> TensorType:
     sums = conv_integer(x, w, x_zero, w_zero, node=node)
     _check_channels(w.shape[0], w_scale, *bias)
     return sums.with_dtype(y_zero.dtype)
+
+
+@rule("bevel.QuantizeRows", cost=per_output(6))
+def quantize_rows(x: Value, factors: Value, shifts: Value) -> list[TensorType]:
+    for_rows = x.type.with_shape((*x.shape[:-1], 1))
+    return [TensorType(_UINT8, x.shape), for_rows, for_rows]
+
+
+@meaning("bevel.QuantizeRows")
+def quantize_rows_meaning(x: Array, factors: Array, shifts: Array) -> list[Array]:
+    """Codes, lows and steps: each row of `x * factors + shifts` is `low + step * code`."""
+    x = x * factors + shifts
+    low, high = x.min(-1, keepdims=True), x.max(-1, keepdims=True)
+    step = np.maximum((high - low) / 255, np.float32(LEAST_ROW_STEP))
+    return [np.fmin(np.fmax(np.rint((x - low) / step), 0), 255).astype(_UINT8), low, step]
 
 
 @rule("bevel.Lookup")

@@ -23,7 +23,7 @@ class OpenClBackend:
         return declines(node)
 
     def compile(self, partition: Graph) -> Compiled:
-        fuse(partition, without=["attention weights", "blocks"])
+        fuse(partition, without=["attention weights", "blocks", "rows"])
         schedule = Schedule()
         for value, tensor in zip(partition.outputs, schedule.add_graph(partition), strict=True):
             schedule.nodes = [value.producer] if value.producer else []

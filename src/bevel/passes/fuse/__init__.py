@@ -17,6 +17,7 @@ from bevel.passes.quantized.blocks import ON_BLOCKS
 from bevel.passes.quantized.movement import PAST_MOVEMENT
 from bevel.passes.quantized.pools import INTEGER_POOLS
 from bevel.passes.quantized.products import INTEGER_PRODUCTS, integer_bias
+from bevel.passes.quantized.rows import quantize_rows
 from bevel.passes.quantized.scaling import spell_dequantize, spell_quantize
 from bevel.passes.quantized.tables import tabulate
 from bevel.passes.rewrite import Rewrite, apply
@@ -38,6 +39,7 @@ _QUANTIZED = ("QuantizeLinear", "DequantizeLinear")
 STAGES = (
     Stage("cleanup", CLEANUP),
     Stage("blocks", ON_BLOCKS, needs=["bevel.BlockMatrix", "bevel.BlockGather"]),
+    Stage("rows", [quantize_rows], needs=["ReduceMin"]),
     Stage("duplicates", merge_duplicates),
     # Whole patterns come first, as the later stages would take pieces out of them.
     Stage("patterns", (*CLEANUP, *NORMALIZATIONS, *ACTIVATIONS, attention)),

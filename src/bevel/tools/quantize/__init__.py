@@ -1,0 +1,1 @@
+"""Quantizing a model by measuring it. `driver` shows the stages in one function."""
