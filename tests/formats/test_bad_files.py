@@ -102,7 +102,6 @@ def test_a_model_cut_short_anywhere_is_refused():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        (".", r"folder.*such as 'm.onnx'"),
         ("gone", "no such file"),
         ("hf://org", "hf://org/repo/file"),
     ],

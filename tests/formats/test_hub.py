@@ -35,9 +35,7 @@ def test_the_file_that_is_fetched_is_the_one_meant(prefix, rest, monkeypatch):
     assert asked == [(meant.type, meant.id, meant.revision, meant.path_in_repo)]
 
 
-@pytest.mark.parametrize(
-    "rest", ["org/repo", "models/org/repo", "org/repo@refs/pr/1", "org/repo@/m", "buckets/a/b/m"]
-)
-def test_an_address_of_no_file_in_a_repository_is_refused(rest):
+@pytest.mark.parametrize("rest", ["org", "models/org", "org/repo@/m", "buckets/a/b/m"])
+def test_an_address_of_no_repository_is_refused(rest):
     with pytest.raises(bevel.BevelError, match=r"not of the form|bucket"):
         HubFile.parse(f"hf://{rest}")

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import bevel
-from bevel.tools.feeds import feed_sources, load_array, load_feeds, make_feeds, save_arrays
+from bevel.tools.feeds import feed_sources, load_feeds, make_feeds, save_arrays
 from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
 
 
@@ -90,11 +90,11 @@ def test_real_models_accept_made_up_feeds(name, real_model):
 
 
 def test_saved_arrays_come_back_under_any_name(tmp_path):
-    arrays = {"file": np.arange(3), "/layer.0/out:0": random_floats(2, 2), "": None}
+    arrays = {"file": np.arange(3), "/layer.0/out:0": random_floats(2, 2), "none": None}
     save_arrays(tmp_path / "a.npz", arrays | {"words": np.array(["é"], object)})
     loaded = load_feeds(tmp_path / "a.npz", [])
-    assert list(loaded) == ["file", "/layer.0/out:0", "words"]
-    assert_close(load_array(tmp_path / "a.npz", "/layer.0/out:0"), arrays["/layer.0/out:0"])
+    assert list(loaded) == ["file", "/layer.0/out:0", "words", "none/"]
+    assert_close(loaded["/layer.0/out:0"], arrays["/layer.0/out:0"])
     assert loaded["words"].tolist() == ["é"]
 
 

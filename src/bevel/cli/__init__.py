@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import bevel
+from bevel.cli.grouping import with_option_groups
 from bevel.errors import BevelError
 
 COMMANDS = (
@@ -51,7 +52,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     )
     application.callback()(_bevel)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        application.command(name)(import_module(f"{__name__}.{name}").command)
+        application.command(name)(with_option_groups(import_module(f"{__name__}.{name}").command))
     return application
 
 

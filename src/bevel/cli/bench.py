@@ -20,7 +20,7 @@ from bevel.cli.options import (
 )
 from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import BevelError, printable, quoted
-from bevel.formats import load, locate
+from bevel.formats import load
 from bevel.runtime.session import Session
 from bevel.tools.agreement import default_tolerance, relative_error
 from bevel.tools.peers import PEERS, Engine, open_peer
@@ -68,7 +68,7 @@ def command(
         pins=parse_pins(pins),
     )
     engines = [Engine("bevel", session.run)]
-    engines += [open_peer(p, locate(model), session.threads, precision=precision) for p in peers]
+    engines += [open_peer(p, model, session.threads, precision=precision) for p in peers]
     ours, *theirs = [engine.run(feeds) for engine in engines]
     errors = {p: relative_error(out, ours) for p, out in zip(peers, theirs, strict=True)}
     limit = default_tolerance(loaded, precision) if tolerance is None else tolerance

@@ -7,6 +7,7 @@ import typer
 
 from bevel.cli.feeding import PrecisionOption
 from bevel.cli.options import (
+    NAMES_MODELS,
     BackendsOption,
     JsonOption,
     ThreadsOption,
@@ -30,7 +31,9 @@ class Action(StrEnum):
 def command(
     action: Annotated[Action, typer.Argument(help="What to do.")] = Action.SHOW,
     models: Annotated[
-        list[str] | None, typer.Argument(metavar="[MODEL]...", help="The models to warm.")
+        list[str] | None,
+        typer.Argument(metavar="[MODEL]...", help="The models to warm."),
+        NAMES_MODELS,
     ] = None,
     threads: ThreadsOption = None,
     backends: BackendsOption = None,

@@ -8,22 +8,44 @@ from typing import Annotated
 
 import typer
 
-from bevel.cli.feeding import read_inputs, required
-from bevel.cli.options import parse_inputs, print_json, print_table
+from bevel.cli.feeding import ports_of, reader_for
+from bevel.cli.options import Inputs, print_json, print_table
 from bevel.errors import printable
 from bevel.graph import Model
+from bevel.program.feeds import Port
 from bevel.tools.equivalence import Verdict
 from bevel.tools.surgery import Check, Outcome
 
 NoCheckOption = Annotated[
     bool, typer.Option("--no-check", help="Write the result without first running both models.")
 ]
+ToleranceOption = Annotated[
+    float | None,
+    typer.Option(
+        "--tolerance",
+        min=0,
+        metavar="X",
+        help="The error allowed in an output, over its largest magnitude. Default: 2e-4, or as "
+        "much as rounding moves the original.",
+    ),
+]
 
 
 def check_of(
-    model: Model, inputs: list[str] | None, threads: int | None, no_check: bool
+    models: Sequence[Model],
+    inputs: Inputs | None,
+    threads: int | None,
+    no_check: bool,
+    tolerance: float | None,
 ) -> Check | None:
-    return None if no_check else Check(read_inputs(parse_inputs(inputs), required(model)), threads)
+    """`inputs` may feed any of the models, the first before the others."""
+    if no_check:
+        return None
+    ports: dict[str, Port] = {}
+    for port in (port for model in models for port in ports_of(model)):
+        ports.setdefault(port.name, port)
+    given = reader_for(list(ports.values()), inputs).read(inputs.files) if inputs else {}
+    return Check(given, threads, tolerance)
 
 
 def write(outcome: Outcome, paths: Sequence[Path], as_json: bool) -> None:
@@ -71,5 +93,6 @@ def print_verdict(verdict: Verdict | None) -> None:
     for trial in verdict.trials:
         shapes = [f"{name} {list(shape)}" for name, shape in trial.shapes.items()]
         listed = ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3))
-        rows.append((f"  error {trial.error:.1e}", listed))
+        own = f"; rounding moves the original by {trial.sensitivity:.1e}"
+        rows.append((f"  error {trial.error:.1e}", listed + own * bool(trial.sensitivity)))
     print_table((), rows)

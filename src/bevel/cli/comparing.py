@@ -1,15 +1,15 @@
 """What `diff` and `reduce` compare with what."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from bevel.cli.options import parse_backends
+from bevel.cli.options import Inputs, is_stored, parse_backends
 from bevel.errors import BevelError, quoted
 from bevel.formats import load
 from bevel.tools.baselines import OnLiteRT, Stored
+from bevel.tools.feeds.recipe import Recipe
 from bevel.tools.tracing import Subject
 
 AgainstOption = Annotated[
@@ -61,15 +61,11 @@ def subjects(
     return Subject(model, parse_backends(against), threads=threads), tested
 
 
-def is_stored(name: str) -> bool:
-    return name.lower().endswith((".npz", ".npy")) or bool(re.search(r"output_\d+\.pb$", name))
-
-
-def inputs_for(baseline: Subject, inputs: list[str] | None) -> list[str] | None:
+def inputs_for(baseline: Subject, inputs: Inputs | None) -> Inputs | None:
     """Stored outputs go with stored inputs: those of `--input`, or else the ones beside them."""
     if inputs or not isinstance(baseline, Stored):
         return inputs
     beside = baseline.path.with_name(baseline.path.name.replace("outputs.npz", "inputs.npz"))
     if beside == baseline.path or not beside.exists():
         raise BevelError(f"give --input the inputs from which {quoted(baseline.path)} was computed")
-    return [str(beside)]
+    return Inputs([("", beside)], Recipe())

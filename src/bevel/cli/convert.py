@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bevel.cli.checking import NoCheckOption, check_of, write
+from bevel.cli.checking import NoCheckOption, ToleranceOption, check_of, write
 from bevel.cli.options import (
     InputOption,
     JsonOption,
@@ -30,6 +30,7 @@ def command(
         bool, typer.Option("--widen-float16", help="Make float16 weights float32.")
     ] = False,
     input: InputOption = None,
+    tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
     threads: ThreadsOption = None,
     json: JsonOption = False,
@@ -40,7 +41,7 @@ def command(
     """
     original = load(model)
     shapes = shapes_with_names(shape, original.graph)
-    check = check_of(original, input, threads, no_check)
+    check = check_of([original], input, threads, no_check, tolerance)
     suffix = out.suffix.lower().removeprefix(".")
     format = suffix if {suffix, original.format} == {"tflite", "circle"} else None
     try:

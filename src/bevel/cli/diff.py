@@ -6,14 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from bevel.cli.comparing import AgainstOption, ToleranceOption, inputs_for, is_stored, subjects
+from bevel.cli.comparing import AgainstOption, ToleranceOption, inputs_for, subjects
 from bevel.cli.feeding import PrecisionOption, SeedOption, gather_feeds
 from bevel.cli.options import (
+    NAMES_MODELS,
     BackendsOption,
     InputOption,
     JsonOption,
     ShapeOption,
     ThreadsOption,
+    is_stored,
     print_json,
     print_table,
 )
@@ -23,10 +25,13 @@ from bevel.tools.diff import Comparison, Layer, diff
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast", "Constant")
 
-FirstArgument = Annotated[str, typer.Argument(metavar="A", help="The baseline model.")]
+FirstArgument = Annotated[
+    str, typer.Argument(metavar="A", help="The baseline model."), NAMES_MODELS
+]
 SecondArgument = Annotated[
     str | None,
     typer.Argument(metavar="[B]", help="The model to test. Default: A, run in another way."),
+    NAMES_MODELS,
 ]
 TopOption = Annotated[
     int, typer.Option("--top", min=1, metavar="N", help="How many layers to list.")

@@ -18,7 +18,7 @@ from bevel.cli.options import BackendsOption, ModelArgument, ShapeOption, named_
 from bevel.cli.pinning import PinOption
 from bevel.errors import printable
 from bevel.files import atomic_write
-from bevel.formats import load
+from bevel.formats import load_outline
 from bevel.graph.dot import render, to_dot
 from bevel.passes.select.choice import as_graph, choose
 from bevel.tools.inspection import typed
@@ -55,7 +55,7 @@ def command(
     form = _FORMS.get(out.suffix.lower())
     if form is None:
         raise typer.BadParameter("the suffix must be .svg, .png, .pdf or .dot", param_hint="OUT")
-    whole = load(model)
+    whole = load_outline(model)
     shown, _ = typed(whole, named_shapes(shape, whole.graph))
     graph = shown.graph
     request = (ids, names, exclude, inputs, outputs, within)

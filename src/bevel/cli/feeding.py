@@ -1,17 +1,18 @@
 """From `--input` and `--shape` to feeds, for every command that runs a model."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from bevel.cli.options import named_shapes, parse_inputs
+from bevel.cli.options import Inputs, named_shapes
 from bevel.errors import BevelError, quoted
 from bevel.graph import Array, Model
-from bevel.tools.feeds import load_array, make_feeds
-from bevel.tools.feeds.storage import merge_feeds
+from bevel.program.feeds import Port, port_of
+from bevel.tools.feeds import FeedReader, make_feeds
 
 SeedOption = Annotated[
     int, typer.Option("--seed", min=0, metavar="N", help="For the inputs that are made up.")
@@ -24,13 +25,13 @@ PrecisionOption = Annotated[
 def gather_feeds(
     model: Model,
     shapes: list[str] | None,
-    inputs: list[str] | None,
+    inputs: Inputs | None,
     seed: int = 0,
     *,
     is_saved: bool = False,
 ) -> dict[str, Any]:
     """The arrays of `--input`, and seeded random ones of the `--shape`s for the other inputs."""
-    given = read_inputs(parse_inputs(inputs), required(model))
+    given = read_inputs(inputs, model, named_shapes(shapes, model.graph))
     if is_saved and inputs:
         check_complete(given, required(model))
     return complete_feeds(model, shapes, given, seed)
@@ -41,23 +42,31 @@ def complete_feeds(
 ) -> dict[str, Any]:
     wanted = named_shapes(shapes, model.graph)
     for name, shape in wanted.items():
-        if name in given and np.shape(given[name]) != shape:
+        if isinstance(given.get(name), np.ndarray) and given[name].shape != shape:
             raise BevelError(
                 f"input {quoted(name)} is {given[name].shape} in its file, but --shape says {shape}"
             )
     return make_feeds(model, wanted, given, seed)
 
 
-def read_inputs(files: Sequence[tuple[str, Path]], names: Sequence[str]) -> dict[str, Array]:
-    """Arrays that have no name, in their file or on the command line, take `names` in order."""
-    given: dict[str, Array] = {}
-    for name, path in files:
-        if name in given:
-            raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--input")
-        if name:
-            given[name] = load_array(path, name)
-    rest = [path for name, path in files if not name]
-    return merge_feeds(rest, [name for name in names if name not in given]) | given
+def read_inputs(
+    inputs: Inputs | None, model: Model, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> dict[str, Any]:
+    return reader_for(ports_of(model), inputs, shapes).read(inputs.files) if inputs else {}
+
+
+def reader_for(
+    ports: Sequence[Port], inputs: Inputs, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> FeedReader:
+    """It says on standard error what it does to a file."""
+    names = [name for name, _ in inputs.files if name]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise typer.BadParameter(f"{quoted(twice)} is given twice", param_hint="--input")
+    return FeedReader(ports, inputs.recipe, shapes or {}, partial(print, file=sys.stderr))
+
+
+def ports_of(model: Model) -> list[Port]:
+    return list(map(port_of, model.graph.inputs))
 
 
 def check_complete(given: Mapping[str, Array], names: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from bevel.cli.options import (
     print_table,
 )
 from bevel.errors import printable
-from bevel.formats import load
+from bevel.formats import load_outline
 from bevel.tools.inspection import Report, inspect_model
 
 _FORMATS = {"onnx": "ONNX", "tflite": "TFLite", "circle": "Circle"}
@@ -36,7 +36,7 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Show a model's inputs, outputs, operators, weights and FLOPs."""
-    loaded = load(model)
+    loaded = load_outline(model)
     report = inspect_model(loaded, named_shapes(shape, loaded.graph), nodes=nodes, cuts=cuts)
     if json:
         print_json(report)
@@ -55,6 +55,10 @@ def _print_summary(report: Report) -> None:
     for side in ("inputs", "outputs"):
         print(f"\n{side}")
         print_table((), [(f"  {value['name']}", _type(value)) for value in report[side]])
+    for key, sides in report.get("signatures", {}).items():
+        print(f"\nsignature {printable(key)}")
+        ports = ((side[:-1], value) for side, values in sides.items() for value in values)
+        print_table((), [(f"  {side}", value["name"], _type(value)) for side, value in ports])
     print(f"\noperators ({report['node_count']:,} nodes)")
     print_table((), [(f"  {op}", f"{n:,}") for op, n in report["operators"].items()], align="<>")
     weights = f"{format_bytes(report['weight_bytes'])} in {report['parameters']:,} elements"

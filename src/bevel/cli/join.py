@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from bevel.cli.checking import NoCheckOption, check_of, write
-from bevel.cli.options import InputOption, JsonOption, OutArgument, ThreadsOption
+from bevel.cli.checking import NoCheckOption, ToleranceOption, check_of, write
+from bevel.cli.options import NAMES_MODELS, InputOption, JsonOption, OutArgument, ThreadsOption
 from bevel.errors import BevelError, quoted
 from bevel.formats import load
 from bevel.graph import Graph
@@ -13,14 +13,19 @@ from bevel.tools.surgery import as_one
 
 
 def command(
-    first: Annotated[str, typer.Argument(metavar="FIRST", help="The model that runs first.")],
-    second: Annotated[str, typer.Argument(metavar="SECOND", help="The model that reads from it.")],
+    first: Annotated[
+        str, typer.Argument(metavar="FIRST", help="The model that runs first."), NAMES_MODELS
+    ],
+    second: Annotated[
+        str, typer.Argument(metavar="SECOND", help="The model that reads from it."), NAMES_MODELS
+    ],
     out: OutArgument,
     connect: Annotated[
         list[str] | None,
         typer.Option(metavar="OUT=IN", help="An output and the input it feeds. Default: by name."),
     ] = None,
     input: InputOption = None,
+    tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
     threads: ThreadsOption = None,
     json: JsonOption = False,
@@ -28,7 +33,7 @@ def command(
     """Write one model in which the outputs of FIRST feed the inputs of SECOND."""
     ours, theirs = load(first), load(second)
     pairs = _pairs(connect, theirs.graph) if connect else None
-    check = check_of(ours, input, threads, no_check)
+    check = check_of([ours, theirs], input, threads, no_check, tolerance)
     try:
         outcome = as_one(ours, theirs, pairs, check)
     except BevelError as error:

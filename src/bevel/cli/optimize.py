@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from bevel.cli.checking import NoCheckOption, print_verdict, warn_if_unchecked
-from bevel.cli.feeding import read_inputs, required
+from bevel.cli.checking import NoCheckOption, ToleranceOption, print_verdict, warn_if_unchecked
+from bevel.cli.feeding import read_inputs
 from bevel.cli.options import (
     InputOption,
     JsonOption,
@@ -14,7 +14,6 @@ from bevel.cli.options import (
     ThreadsOption,
     format_bytes,
     named_shapes,
-    parse_inputs,
     print_json,
     print_table,
 )
@@ -32,6 +31,7 @@ def command(
     out: OutArgument,
     shape: ShapeOption = None,
     input: InputOption = None,
+    tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
     threads: ThreadsOption = None,
     json: JsonOption = False,
@@ -43,16 +43,19 @@ def command(
     """
     original = load(model)
     shapes = named_shapes(shape, original.graph)
-    given = read_inputs(parse_inputs(input), required(original))
+    given = read_inputs(input, original, shapes)
     try:
         result = optimize(original, shapes)
     except BevelError as error:
         raise BevelError(f"cannot optimize {quoted(model)}: {error}") from None
     try:
-        verdict = None if no_check else check_equivalent(original, result, given, threads)
+        verdict = (
+            None if no_check else check_equivalent(original, result, given, threads, tolerance)
+        )
     except BevelError as error:
         raise BevelError(
-            f"nothing was written, as the check failed: {error}; --no-check skips it"
+            f"nothing was written, as the check failed: {error}; --input gives it real data, "
+            "--tolerance sets its limit, and --no-check skips it"
         ) from None
     before, old_bytes = census(original.graph), _bytes_on_disk(original, locate(model))
     result.save(out)

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
@@ -18,22 +18,32 @@ from bevel.dims import INT64_MAX
 from bevel.errors import printable, quoted
 from bevel.graph import Graph
 
+if TYPE_CHECKING:
+    from bevel.tools.feeds.recipe import Recipe
+
+
+class Inputs(NamedTuple):
+    """The files of `--input`, each after its input's name or ""."""
+
+    files: list[tuple[str, Path]]
+    recipe: "Recipe"
+
+
+# `bevel.cli.grouping` gives further options to the commands that have these.
+NAMES_MODELS = object()
+InputOption = Inputs | None
+
 ModelArgument = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="An ONNX, TFLite or Circle file, or hf://org/repo/file."),
+    typer.Argument(
+        metavar="MODEL", help="An ONNX, TFLite or Circle file, a folder, or hf://org/repo/file."
+    ),
+    NAMES_MODELS,
 ]
 OutArgument = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write.")]
 ShapeOption = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1,128", help="An input's shape. Repeat for each input."),
-]
-InputOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input",
-        metavar="NAME=FILE",
-        help="An input from a .npy or .pb file; or, with no NAME, all those of a .npz file.",
-    ),
 ]
 ThreadsOption = Annotated[
     int | None, typer.Option("--threads", min=1, metavar="N", help="Default: one for each core.")
@@ -119,6 +129,11 @@ def parse_inputs(texts: Iterable[str] | None) -> list[tuple[str, Path]]:
             raise typer.BadParameter(f"{quoted(text)} names no file", param_hint="--input")
         pairs.append((name, Path(os.path.expanduser(file))))
     return pairs
+
+
+def is_stored(name: str) -> bool:
+    """Whether an argument that may be a model names stored outputs."""
+    return name.lower().endswith((".npz", ".npy")) or bool(re.search(r"output_\d+\.pb$", name))
 
 
 def parse_backends(text: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from bevel.cli.feeding import PrecisionOption, read_inputs, required
@@ -15,7 +16,6 @@ from bevel.cli.options import (
     ThreadsOption,
     named_shapes,
     parse_backends,
-    parse_inputs,
     print_json,
 )
 from bevel.cli.pinning import PinOption, parse_pins
@@ -54,7 +54,7 @@ def command(
 def make_plan(
     model: str,
     shapes: list[str] | None,
-    inputs: list[str] | None = None,
+    inputs: InputOption = None,
     backends: str | None = None,
     pins: list[str] | None = None,
     **options: Any,
@@ -62,8 +62,9 @@ def make_plan(
     """An input that is given no shape gets the one that `bevel run` would make up for it."""
     options.update(backends=parse_backends(backends), pins=parse_pins(pins))
     loaded = load(model)
-    arrays = read_inputs(parse_inputs(inputs), required(loaded))
     given = named_shapes(shapes, loaded.graph)
+    feeds = read_inputs(inputs, loaded, given)
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
     for name, array in arrays.items():
         if given.setdefault(name, array.shape) != array.shape:
             raise BevelError(

@@ -10,6 +10,7 @@ import typer
 from bevel.cli.comparing import AgainstOption, ToleranceOption, inputs_for, subjects
 from bevel.cli.feeding import PrecisionOption, SeedOption, gather_feeds
 from bevel.cli.options import (
+    NAMES_MODELS,
     BackendsOption,
     InputOption,
     JsonOption,
@@ -26,6 +27,7 @@ from bevel.tools.reduce import Check, command_fails, disagrees, reduce
 BaselineOption = Annotated[
     str | None,
     typer.Option("--baseline", metavar="MODEL", help="A model that gives the right values."),
+    NAMES_MODELS,
 ]
 CommandOption = Annotated[
     str | None,

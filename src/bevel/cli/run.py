@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,17 +17,18 @@ from bevel.cli.feeding import (
     SeedOption,
     check_complete,
     complete_feeds,
-    read_inputs,
+    reader_for,
 )
 from bevel.cli.options import (
     BackendsOption,
     InputOption,
+    Inputs,
     JsonOption,
     ModelArgument,
     ShapeOption,
     ThreadsOption,
+    named_shapes,
     parse_backends,
-    parse_inputs,
     print_json,
     print_table,
 )
@@ -35,9 +36,11 @@ from bevel.cli.pinning import PinOption, parse_pins
 from bevel.errors import BevelError, quoted
 from bevel.formats import load, locate
 from bevel.formats.neighbours import check_replaceable, data_files_of
+from bevel.formats.places import split_signature
 from bevel.runtime.session import Session
 from bevel.tools import batch
-from bevel.tools.feeds import feed_sources, load_feeds, save_arrays
+from bevel.tools.feeds import feed_sources, save_arrays
+from bevel.tools.feeds.recipe import Recipe
 from bevel.tools.summary import summarize
 
 
@@ -69,7 +72,7 @@ def command(
     are saved. With `--input FOLDER --save FOLDER`, each file of the first folder is one feed, and a
     job that was stopped goes on where it was.
     """
-    files = parse_inputs(inputs)
+    files, recipe = inputs = inputs or Inputs([], Recipe())
     folder = _take_folder_of_feeds(files, save, shapes)
     with _naming(model):
         session = Session(
@@ -79,15 +82,18 @@ def command(
             precision=precision,
             pins=parse_pins(pins),
         )
-    names = [port.name for port in session.inputs if not port.has_default]
-    given = read_inputs(files, names)
+    loaded = load(model) if shapes else None
+    reader = reader_for(
+        session.inputs, inputs, named_shapes(shapes, loaded.graph) if loaded else {}
+    )
+    names, given = reader.required, reader.read(files)
     if folder is None or save is None:
         if save is not None:
             _check_not_the_model(save, model)
             if files:
                 check_complete(given, names)
         is_complete = given.keys() >= set(names) and not shapes
-        feeds = given if is_complete else complete_feeds(load(model), shapes, given, seed)
+        feeds = given if is_complete else complete_feeds(loaded or load(model), shapes, given, seed)
         started = time.perf_counter()
         with _naming(model):
             results = session.run(feeds, outputs=outputs)
@@ -95,13 +101,16 @@ def command(
         return
 
     def run(source: Path) -> dict[str, Any]:
-        feeds = load_feeds(source, [name for name in names if name not in given])
+        nonlocal reader
+        feeds = reader.read([("", source)], taken=given)
+        reader = replace(reader, tell=lambda line: None)  # The first speaks for all.
         return session.run(given | feeds, outputs=outputs)
 
     read = [locate(model), *load(model).meta.get("external_files", ()), *(p for _, p in files)]
     choices = (bevel.__version__, [name for name, _ in files], outputs, backends, pins, precision)
+    settings = repr((choices, recipe, split_signature(model)[1]))
     sources = feed_sources(folder)
-    outcomes = batch.run_all(sources, save, run, batch.digest(read, repr(choices)), resume)
+    outcomes = batch.run_all(sources, save, run, batch.digest(read, settings), resume)
     _report_batch(outcomes, len(sources), as_json)
 
 

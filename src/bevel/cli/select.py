@@ -21,8 +21,8 @@ from bevel.cli.options import (
     OutArgument,
     ShapeOption,
     ThreadsOption,
+    named_shapes,
     parse_backends,
-    parse_inputs,
     print_json,
     print_table,
 )
@@ -75,7 +75,7 @@ def command(
         from bevel.cli.feeding import check_complete, complete_feeds, read_inputs, required
         from bevel.tools.recording import record_boundary, save_with_arrays
 
-        given = read_inputs(parse_inputs(input), required(whole))
+        given = read_inputs(input, whole, named_shapes(shape, whole.graph))
         if input:
             check_complete(given, required(whole))
         recorded = record_boundary(

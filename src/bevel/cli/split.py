@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bevel.cli.checking import NoCheckOption, check_of, write
+from bevel.cli.checking import NoCheckOption, ToleranceOption, check_of, write
 from bevel.cli.options import InputOption, JsonOption, ModelArgument, ThreadsOption
 from bevel.errors import BevelError, quoted
 from bevel.formats import load
@@ -20,6 +20,7 @@ def command(
         list[str], typer.Option(metavar="VALUE", help="A value at which the first stage ends.")
     ],
     input: InputOption = None,
+    tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
     threads: ThreadsOption = None,
     json: JsonOption = False,
@@ -28,7 +29,7 @@ def command(
     if first.expanduser().resolve() == second.expanduser().resolve():
         raise typer.BadParameter("the two stages need files of their own", param_hint="SECOND")
     original = load(model)
-    check = check_of(original, input, threads, no_check)
+    check = check_of([original], input, threads, no_check, tolerance)
     try:
         outcome = in_stages(original, at, check)
     except BevelError as error:

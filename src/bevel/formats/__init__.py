@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 from bevel.errors import BevelError, quoted
 from bevel.files import atomic_write
 from bevel.formats.detect import HEAD_BYTES, detect
-from bevel.formats.hub import HubFile
 from bevel.formats.neighbours import check_replaceable
+from bevel.formats.places import Place, find
 from bevel.graph import Model
 from bevel.graph.collector import collector_paused
 from bevel.graph.edits import note_all_typed
@@ -35,9 +35,10 @@ _FLATBUFFERS = ("tflite", "circle")
 
 
 def load(source: Source) -> Model:
-    """Reads an ONNX, TFLite or Circle model from a path, hf:// address, bytes or ModelProto.
+    """Reads an ONNX, TFLite or Circle model from a path, Hub address, bytes or ModelProto.
 
-    The format is found from the content.
+    The format is found from the content. A folder or repository stands for its one model, and
+    "model.tflite#key" for one of the file's signatures.
     """
     model = _load(source, is_mapped=False)
     note_all_typed(model.graph)
@@ -49,18 +50,27 @@ def load_mapped(source: Source) -> Model:
     return _load(source, is_mapped=True)
 
 
-def _load(source: Source, *, is_mapped: bool) -> Model:
-    content: bytes | Path
+def load_outline(source: Source) -> Model:
+    """As `load`, but weights whose external data cannot be had get only their types."""
+    return _load(source, is_mapped=False, is_outline=True)
+
+
+def _load(source: Source, *, is_mapped: bool, is_outline: bool = False) -> Model:
+    content: bytes | Place
     if type(source).__name__ == "ModelProto":
         source = _serialized(source)
     if isinstance(source, bytes | bytearray | memoryview):
         name, content = "", bytes(source)
     elif isinstance(source, str | os.PathLike):
-        name, content = os.fsdecode(source), locate(source)
+        name, content = os.fsdecode(source), find(source)
     else:
         raise BevelError(f"a model is loaded from a path or bytes, not a {type(source).__name__}")
     try:
-        model = _read(content, name, is_mapped)
+        model = _read(content, name, is_mapped, is_outline)
+        if isinstance(content, Place) and content.signature is not None:
+            from bevel.formats.tflite.signatures import with_signature
+
+            model = with_signature(model, content.signature)
     except (BevelError, OSError) as error:
         reason = getattr(error, "strerror", None) or error
         raise BevelError(f"cannot load {quoted(name) if name else 'the model'}: {reason}") from None
@@ -79,17 +89,8 @@ def _serialized(proto: Any) -> bytes:
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
-    """The local file that a path or an hf:// address stands for, downloaded if need be."""
-    name = os.fsdecode(source)
-    remote = HubFile.parse(name)
-    path = remote.download() if remote else Path(os.path.expanduser(name))
-    if not name or not os.path.exists(path):
-        raise BevelError(f"cannot load {quoted(name)}: there is no such file")
-    if path.is_dir():
-        inside = sorted(p.name for s in ("onnx", *_FLATBUFFERS) for p in path.glob(f"*.{s}"))
-        hint = f"; name a file in it, such as {quoted(inside[0])}" if inside else ""
-        raise BevelError(f"cannot load {quoted(name)}: it is a folder{hint}")
-    return path
+    """The local file that a path, a folder or a Hub address stands for, downloaded if need be."""
+    return find(source).path
 
 
 @whole_imports()
@@ -126,14 +127,14 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 @whole_imports()
 @collector_paused()
-def _read(content: bytes | Path, name: str, is_mapped: bool) -> Model:
-    path = content if isinstance(content, Path) else None
-    with open(content, "rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+def _read(content: bytes | Place, name: str, is_mapped: bool, is_outline: bool) -> Model:
+    place = content if isinstance(content, Place) else None
+    with open(content.path, "rb") if isinstance(content, Place) else io.BytesIO(content) as file:
         # What is no model is refused from its first bytes, however large it is.
         head = file.read(HEAD_BYTES)
         form = detect(head)
-        if is_mapped and path and form == "onnx":
-            return _read_onnx_mapped(file, path, name)
+        if is_mapped and place and form == "onnx":
+            return _read_onnx_mapped(file, place)
         if file.seekable():
             file.seek(0)
             head = b""
@@ -146,20 +147,27 @@ def _read(content: bytes | Path, name: str, is_mapped: bool) -> Model:
 
     proto = parse(data, form)
     del data  # The reader copies the weights once more, and three copies need not be alive.
-    return read_model(proto, _external_data(path, name))
+    external = _external_data(place, is_outline)
+    model = read_model(proto, external)
+    if external.absent:
+        from bevel.formats.onnx.outline import forget_absent
+
+        forget_absent(model, external)
+    return model
 
 
-def _read_onnx_mapped(file: BinaryIO, path: Path, name: str) -> Model:
+def _read_onnx_mapped(file: BinaryIO, place: Place) -> Model:
     from bevel.formats.onnx import read_model
     from bevel.formats.onnx.parsing import parse_skimmed
 
-    external = _external_data(path, name)
+    external = _external_data(place)
     external.map_own(file)
     return read_model(parse_skimmed(file), external)
 
 
-def _external_data(path: Path | None, name: str) -> "ExternalData":
+def _external_data(place: Place | None, may_be_absent: bool = False) -> "ExternalData":
     from bevel.formats.onnx.external import ExternalData
 
-    remote = HubFile.parse(name)
-    return ExternalData(path, remote and (lambda location: remote.beside(location).download()))
+    path, remote = (place.path, place.remote) if place else (None, None)
+    fetch = remote and (lambda location: remote.beside(location).download())
+    return ExternalData(path, fetch, may_be_absent=may_be_absent)

@@ -16,8 +16,20 @@ from bevel.errors import BevelError, printable, quoted
 _ADDRESS = re.compile(
     r"(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repo>[^/@]+/[^/@]+)"
     # A slash in any other revision is written as %2F.
-    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<name>[^/].*?)/*"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?(?:/(?P<name>[^/].*?))?/*"
 )
+_URL = re.compile(
+    r"https?:/+(?:www\.)?(?:huggingface|hf)\.co/(?P<repo>(?:(?:dataset|space)s/)?[^/?#]+/[^/?#]+)"
+    r"(?:/(?:blob|resolve|raw|tree)/(?P<revision>refs/pr/\d+|[^/?#]+)(?P<name>/[^?#]*)?)?/?(\?.*)?"
+)
+
+
+def hub_address(source: str) -> str | None:
+    """An hf:// address, from one or from the URL of a page or a download. Else None."""
+    if url := _URL.fullmatch(source):
+        revision = f"@{url['revision']}" if url["revision"] else ""
+        return f"hf://{url['repo']}{revision}{unquote(url['name'] or '')}"
+    return source if source.startswith("hf:/") else None
 
 
 def shared_blobs_above(folder: Path) -> list[Path]:
@@ -34,6 +46,8 @@ def is_cached_blob(real: Path) -> bool:
 
 
 class HubFile(NamedTuple):
+    """Or a folder. The `name` of a whole repository is ""."""
+
     repo: str
     revision: str | None
     name: str
@@ -42,7 +56,7 @@ class HubFile(NamedTuple):
     @classmethod
     def parse(cls, source: object) -> "HubFile | None":
         """None for anything but a Hub address. One slash will do, as `Path` leaves only one."""
-        address = re.fullmatch(r"hf:/+(.*)", str(source), re.DOTALL)
+        address = re.fullmatch(r"hf:/+(.*)", hub_address(str(source)) or "", re.DOTALL)
         if address is None:
             return None
         parts = _ADDRESS.fullmatch(address[1])
@@ -51,10 +65,25 @@ class HubFile(NamedTuple):
         if parts["type"] == "bucket":
             raise BevelError(f"{quoted(source)} is in a bucket; copy it here with `hf buckets cp`")
         revision = parts["revision"] and unquote(parts["revision"])
-        return cls(parts["repo"], revision, parts["name"], parts["type"] or "model")
+        return cls(parts["repo"], revision, parts["name"] or "", parts["type"] or "model")
 
     def beside(self, name: str) -> "HubFile":
         return self._replace(name=posixpath.join(posixpath.dirname(self.name), name))
+
+    def inside(self, name: str) -> "HubFile":
+        return self._replace(name=posixpath.join(self.name, name))
+
+    def listing(self) -> list[str]:
+        """The files in this folder, at any depth."""
+        from huggingface_hub import list_repo_files
+
+        try:
+            names = list_repo_files(self.repo, revision=self.revision, repo_type=self.type)
+        except Exception as error:
+            what = f"the {self.type} {quoted(self.repo)}"
+            raise BevelError(f"cannot list the files of {what}: {_reason(error)}") from None
+        prefix = posixpath.join(self.name, "")
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def download(self) -> Path:
         """The file in the Hub's own cache. A progress bar shows while it is fetched."""
@@ -74,6 +103,9 @@ class HubFile(NamedTuple):
         except Exception as error:
             if isinstance(error, EntryNotFoundError) and not required:
                 return None
-            reason = printable(" ".join(str(error).split())[:300])
             what = f"{quoted(self.name)} of the {self.type} {quoted(self.repo)}"
-            raise BevelError(f"cannot download {what}: {reason}") from None
+            raise BevelError(f"cannot download {what}: {_reason(error)}") from None
+
+
+def _reason(error: Exception) -> str:
+    return printable(" ".join(str(error).split())[:300])

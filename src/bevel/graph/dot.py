@@ -100,6 +100,7 @@ class _Drawing:
         for value in graph.constants:
             if value.data is not None:
                 self.constants[value] = _with_scale(show_array(value.data), value.type)
+        self.constants |= {v: str(v.type) for v in graph.values.values() if "stand-in" in v.meta}
         for value in graph.inputs:
             self.sources[value] = self._port(value, "#fff3b8")
         ids = node_ids(graph)

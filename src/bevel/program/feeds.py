@@ -9,9 +9,10 @@ import numpy as np
 
 from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
-from bevel.graph import Array, DType, Value, walk
+from bevel.graph import Array, DType, Quantization, Value, walk
 from bevel.limits import ARENA_BYTES
 from bevel.program.arrays import well_formed
+from bevel.program.scales import quantization_of
 from bevel.program.signature import Spec
 
 
@@ -23,6 +24,7 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None
     container: str = ""
     has_default: bool = False
+    quantization: Quantization | None = None
 
 
 class QuantizedPort(Port):
@@ -36,7 +38,8 @@ def port_of(value: Value) -> Port:
     dims = (str(dim) if isinstance(dim, Expr) else dim for dim in type.shape or ())
     shape = None if type.shape is None else tuple(dims)
     kind = QuantizedPort if value.producer is None and _is_quantized(value) else Port
-    return kind(value.name, type.dtype, shape, type.container, value.data is not None)
+    has_default = value.data is not None
+    return kind(value.name, type.dtype, shape, type.container, has_default, quantization_of(value))
 
 
 def _is_quantized(value: Value) -> bool:
@@ -44,8 +47,8 @@ def _is_quantized(value: Value) -> bool:
     dtype = value.type.dtype
     if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 2:
         return False
-    if "is quantized" in value.meta:
-        return bool(value.meta["is quantized"])
+    if "quantization" in value.meta:
+        return value.meta["quantization"] is not None
     words = ("Dequantize", "QLinear", "QGemm", "Integer")
     return any(word in node.op_type for node in walk(value.graph) for word in words)
 

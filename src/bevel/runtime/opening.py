@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from bevel import formats
 from bevel.backends import Backend, Options, open_backend
 from bevel.errors import BevelError, quoted
+from bevel.formats.places import split_signature
 from bevel.graph import Model
 from bevel.jit import store
 from bevel.program.context import Context
@@ -65,7 +66,11 @@ def open_model(
     open_compiler = partial(_compiler, backends, pins, options)
     contents = _contents(source)
     is_storable = not pins and all(isinstance(b, str) and b in STORABLE_BACKENDS for b in backends)
-    shelf = Shelf(contents, (backends, options)) if contents and is_storable else None
+    shelf = (
+        Shelf(contents, (backends, options, _signature(source)))
+        if contents and is_storable
+        else None
+    )
     compiled: CompiledModel | None = shelf.load() if shelf else None
     if shelf is not None and compiled is not None:
         compiled.context.open_compiler, compiled.keep = open_compiler, shelf.save
@@ -114,6 +119,12 @@ def _collect_garbage(weight_bytes: int) -> None:
     if _uncollected_bytes > _MUCH_GARBAGE_BYTES:
         _uncollected_bytes = 0
         gc.collect()
+
+
+def _signature(source: Source) -> str | None:
+    return (
+        split_signature(os.fsdecode(source))[1] if isinstance(source, str | os.PathLike) else None
+    )
 
 
 def _contents(source: Source) -> Contents | None:

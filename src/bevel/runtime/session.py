@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bevel.backends import Backend
 from bevel.errors import BevelError, quoted
+from bevel.formats.hub import hub_address
 from bevel.graph import Graph, Model
 from bevel.program.arrays import detached
 from bevel.program.feeds import Port, require_names
@@ -172,4 +173,4 @@ def _address(source: Source) -> str | None:
     if not isinstance(source, str | os.PathLike):
         return None
     name = os.fsdecode(source)
-    return name if name.startswith("hf://") else os.path.abspath(os.path.expanduser(name))
+    return hub_address(name) or os.path.abspath(os.path.expanduser(name))

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ from bevel.runtime.session import Session
 from bevel.tools.agreement import default_tolerance, relative_error
 from bevel.tools.feeds import make_feeds
 from bevel.tools.peers import open_peer
+from bevel.tools.sensitivity import nudged_feeds, nudged_model
 
 Feeds: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
@@ -24,6 +26,10 @@ Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
 # Another engine is the better judge, as it shares no rule with the optimizer.
 _PEERS = {"onnx": "onnxruntime", "tflite": "litert"}
 _WANTED_TRIALS = 3
+# Sums in another order round in every layer, and a nudge only once for each weight.
+_NUDGED_RUNS, _TIMES_SENSITIVITY = 3, 10
+# An output that rounding moves by more than this could hide a real fault.
+_LOOSEST_TOLERANCE = 0.05
 # What becomes of an open size of 1, and of any other. Many models take only some sizes.
 _VARIATIONS: tuple[tuple[int, Callable[[int], int]], ...] = (
     (2, lambda size: size + 5),
@@ -39,8 +45,11 @@ _VARIATIONS: tuple[tuple[int, Callable[[int], int]], ...] = (
 
 @dataclass(frozen=True)
 class Trial:
+    """`sensitivity` is how far rounding moves the original, if the error made it matter."""
+
     shapes: dict[str, tuple[int, ...]]
     error: float
+    sensitivity: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,18 @@ class Stage(NamedTuple):
 
 
 def check_equivalent(
-    original: Model, rewritten: Model, given: Feeds | None = None, threads: int | None = None
+    original: Model,
+    rewritten: Model,
+    given: Feeds | None = None,
+    threads: int | None = None,
+    tolerance: float | None = None,
 ) -> Verdict:
-    """Raises a `BevelError` if the two differ on a feed that the original takes."""
+    """Raises a `BevelError` if the two differ on a feed that the original takes.
+
+    With no `tolerance`, they may differ by the usual one, or as rounding makes the original differ.
+    """
     return check_stages(
-        [Stage(original)], [Stage(rewritten)], varied_feeds(rewritten, given), threads
+        [Stage(original)], [Stage(rewritten)], varied_feeds(rewritten, given), threads, tolerance
     )
 
 
@@ -74,9 +90,10 @@ def check_stages(
     rewritten: Sequence[Stage],
     feeds: Iterable[Feeds],
     threads: int | None = None,
+    tolerance: float | None = None,
 ) -> Verdict:
     """As `check_equivalent`, for models of which each reads what those before it give."""
-    tolerance = max(default_tolerance(stage.model) for stage in original)
+    usual = max(default_tolerance(stage.model) for stage in original)
     formats = {stage.model.format for stage in (*original, *rewritten)}
     peer = _PEERS.get(formats.pop()) if len(formats) == 1 else None
     with tempfile.TemporaryDirectory(prefix="bevel-check-") as folder:
@@ -87,7 +104,11 @@ def check_stages(
                 verdict = Verdict(engine, [], str(error))
                 continue
             actual = _chained(engine, rewritten, Path(folder, "rewritten"), threads)
-            verdict = _compare(engine, expected, actual, iter(feeds), tolerance)
+            limit = usual if tolerance is None else tolerance
+            shaken = _shaken(engine, original, Path(folder, "nudged"), threads)
+            verdict = _compare(
+                engine, expected, actual, iter(feeds), limit, shaken if tolerance is None else None
+            )
             break
     return verdict
 
@@ -111,6 +132,18 @@ def _chained(engine: str, stages: Sequence[Stage], stem: Path, threads: int | No
     return run
 
 
+def _shaken(engine: str, stages: Sequence[Stage], stem: Path, threads: int | None) -> Run:
+    """The stages, with rounding errors in their weights and in each feed. It opens when needed."""
+    random = np.random.default_rng(0)
+
+    @cache
+    def opened() -> Run:
+        nudged = [stage._replace(model=nudged_model(stage.model, random)) for stage in stages]
+        return _chained(engine, nudged, stem, threads)
+
+    return lambda feeds: opened()(nudged_feeds(feeds, random))
+
+
 def _open(engine: str, model: Model, path: Path, threads: int | None) -> Run:
     if engine == "bevel" and model.format == "onnx":
         return Session(_seeded(model), threads=threads).run
@@ -131,7 +164,12 @@ def _seeded(model: Model) -> Model:
 
 
 def _compare(
-    engine: str, expected: Run, actual: Run, feeds: Iterator[Feeds], tolerance: float
+    engine: str,
+    expected: Run,
+    actual: Run,
+    feeds: Iterator[Feeds],
+    tolerance: float,
+    shaken: Run | None,
 ) -> Verdict:
     trials: list[Trial] = []
     refusal = "no feed could be made for it"
@@ -146,13 +184,18 @@ def _compare(
         shapes = {name: x.shape for name, x in feed.items() if isinstance(x, np.ndarray)}
         found = actual(feed)
         errors = {name: relative_error(found[name], array) for name, array in wanted.items()}
-        for name, distance in errors.items():
-            if distance > tolerance:
+        over = [name for name, distance in errors.items() if distance > tolerance]
+        others = [shaken(feed) for _ in range(_NUDGED_RUNS)] if over and shaken else []
+        moves = {n: max((relative_error(o[n], wanted[n]) for o in others), default=0) for n in over}
+        for name, move in moves.items():
+            if errors[name] > min(_TIMES_SENSITIVITY * move, _LOOSEST_TOLERANCE):
+                own = f", where rounding moves the original by {move:.2g}" if others else ""
                 raise BevelError(
-                    f"output {quoted(name)} is off by {distance:.2g} of its largest value, over "
-                    f"the tolerance of {tolerance:g}, for inputs of shapes {shapes}"
+                    f"output {quoted(name)} is off by {errors[name]:.2g} of its largest value, "
+                    f"over the tolerance of {tolerance:g}, for inputs of shapes {shapes}{own}"
                 )
-        trials.append(Trial(shapes, max(errors.values(), default=0.0)))
+        worst = max(errors.values(), default=0.0)
+        trials.append(Trial(shapes, worst, max(moves.values(), default=0.0)))
         if len(trials) == _WANTED_TRIALS:
             break
     return Verdict(engine, trials, "" if trials else refusal)

@@ -16,6 +16,7 @@ from bevel.ops.cost import flops
 from bevel.passes.infer import infer
 from bevel.passes.ranks import infer_with_ranks
 from bevel.passes.select.cuts import narrowest_cuts
+from bevel.program.scales import quantization_of
 
 Report = dict[str, Any]
 
@@ -99,6 +100,8 @@ def inspect_model(
         "weight_bytes": sum(map(_stored_bytes, weights)),
         "flops": None if lowered is None else _plain(_flops(lowered)),
     }
+    if model.format != "onnx":
+        report["signatures"] = _signatures(model)
     if nodes:
         report["nodes"] = list(_nodes(graph, ""))
     if cuts:
@@ -114,9 +117,26 @@ def inspect_model(
     return report
 
 
+def _signatures(model: Model) -> Report:
+    """Each one's inputs and outputs, under its own names for them."""
+    from bevel.formats.tflite.extras import extras_of
+
+    return {
+        signature.key: {
+            side: [
+                _value((signature.graph or model.graph).values[name]) | {"name": alias}
+                for alias, name in aliases.items()
+            ]
+            for side, aliases in (("inputs", signature.inputs), ("outputs", signature.outputs))
+        }
+        for signature in extras_of(model).signatures
+    }
+
+
 def _weights(graph: Graph) -> Iterator[Array]:
     for _, inner in scopes(graph):
         yield from (value.data for value in inner.values.values() if value.data is not None)
+        yield from (v.meta["stand-in"] for v in inner.values.values() if "stand-in" in v.meta)
         for node in inner:
             if node.op == "Constant":
                 yield from (a for a in node.attributes.values() if isinstance(a, np.ndarray))
@@ -171,7 +191,9 @@ def _value(value: Value) -> Report:
         "dtype": None if type.dtype is None else type.dtype.name,
         "shape": None if type.shape is None else list(map(_plain, type.shape)),
     }
-    return report | ({"quantization": str(type.quantization)} if type.quantization else {})
+    is_end = value.producer is None or value.is_output
+    quantization = type.quantization or (quantization_of(value) if is_end else None)
+    return report | ({"quantization": str(quantization)} if quantization else {})
 
 
 def _plain(dim: Dim) -> int | str:

@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,8 @@ import numpy as np
 from bevel.backends.onnxruntime.library import NAME, real_library
 from bevel.errors import BevelError, printable, quoted
 from bevel.formats import load
-from bevel.formats.detect import HEAD_BYTES, detect
+from bevel.formats.places import find
+from bevel.graph import Model
 
 Feeds: TypeAlias = Mapping[str, Any]
 
@@ -38,13 +38,17 @@ class Engine:
 def open_peer(name: str, path: str | os.PathLike[str], threads: int, **options: Any) -> Engine:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-    module, package, opener = PEERS[name]
+    (module, package, opener), place = PEERS[name], find(path)
     try:
         library = real_library() if module == NAME else importlib.import_module(module)
     except ImportError:
         raise BevelError(f"{name} is not installed; get it with: pip install {package}") from None
     try:
-        return opener(library, os.fspath(path), threads, **options)
+        if place.signature is not None and name != "litert":
+            raise BevelError("only litert can run a signature")
+        return opener(
+            library, os.fspath(path if name == "litert" else place.path), threads, **options
+        )
     except Exception as error:
         raise _refusal(name, quoted(path), error) from None
 
@@ -85,13 +89,17 @@ def _litert(
 ) -> Engine:
     """With XNNPACK, or with the reference kernels that define its integer arithmetic."""
     kernels = litert.OpResolverType.BUILTIN_REF if reference else litert.OpResolverType.AUTO
+    model = load(path)
     interpreter = litert.Interpreter(
-        model_content=_as_tflite(path), num_threads=threads, experimental_op_resolver_type=kernels
+        model_content=_as_tflite(model), num_threads=threads, experimental_op_resolver_type=kernels
     )
     interpreter.allocate_tensors()
-    inputs = {d["name"]: d["index"] for d in interpreter.get_input_details()}
-    shapes = {d["name"]: tuple(d["shape"].tolist()) for d in interpreter.get_input_details()}
-    outputs = {d["name"]: d["index"] for d in interpreter.get_output_details()}
+    # The file's own names may be empty or repeated.
+    taken = list(zip(model.graph.inputs, interpreter.get_input_details(), strict=True))
+    given = zip(model.graph.outputs, interpreter.get_output_details(), strict=True)
+    inputs = {value.name: details["index"] for value, details in taken}
+    shapes = {value.name: tuple(details["shape"].tolist()) for value, details in taken}
+    outputs = {value.name: details["index"] for value, details in given}
 
     def resize(feeds: Feeds) -> None:
         for name, array in feeds.items():
@@ -111,15 +119,15 @@ def _litert(
     return Engine("litert", call)
 
 
-def _as_tflite(path: str) -> bytes:
-    """LiteRT cannot read Circle."""
-    data = Path(path).read_bytes()
-    if detect(data[:HEAD_BYTES]) != "circle":
-        return data
+def _as_tflite(model: Model) -> bytes:
+    """LiteRT cannot read Circle, and runs a file's first subgraph."""
+    place = find(model.source)
+    if model.format == "tflite" and place.signature is None:
+        return place.path.read_bytes()
     from bevel.formats import tflite
 
     file = io.BytesIO()
-    tflite.write(load(data), "tflite", file)
+    tflite.write(model, "tflite", file)
     return file.getvalue()
 
 

@@ -17,10 +17,15 @@ _ROWS = 3
 
 
 def prove(
-    original: Model, freed: Model, sizes: Mapping[str, int], threads: int | None
+    original: Model,
+    freed: Model,
+    sizes: Mapping[str, int],
+    threads: int | None,
+    tolerance: float | None,
 ) -> list[str]:
     """Says what was shown for each freed size. Raises if the model is wrong at another."""
     before, after = (Session(model, threads=threads) for model in (original, freed))
+    tolerance = default_tolerance(original) if tolerance is None else tolerance
     shown = []
     for name, size in sizes.items():
         is_batch = "batch" in name.lower() or any(_axis(v, name) == 0 for v in freed.graph.inputs)
@@ -32,7 +37,6 @@ def prove(
             continue
         rows = [_row(feeds, freed.graph.inputs, name, index) for index in range(_ROWS)]
         alone = [before.run(row) for row in rows]
-        tolerance = default_tolerance(original)
         if wrong := _first_wrong(found, alone, freed.graph.outputs, tolerance):
             inner = _shared_values(original, freed)
             names = [value.name for value in inner]

@@ -23,6 +23,7 @@ class Check(NamedTuple):
 
     given: Feeds | None = None
     threads: int | None = None
+    tolerance: float | None = None
 
 
 class Outcome(NamedTuple):
@@ -95,7 +96,11 @@ def converted(
     for value in usual.graph.inputs:
         value.type = value.type.with_sizes(sizes)
     verdict = _verdict([Stage(model)], [Stage(result)], usual, check)
-    return Outcome([result], verdict, prove(model, result, sizes, check.threads) if sizes else ())
+    return Outcome(
+        [result],
+        verdict,
+        prove(model, result, sizes, check.threads, check.tolerance) if sizes else (),
+    )
 
 
 @whole_imports()
@@ -115,7 +120,8 @@ def as_one(
 
 def _verdict(source: Sequence[Stage], result: Sequence[Stage], fed: Model, check: Check) -> Verdict:
     try:
-        return check_stages(source, result, varied_feeds(fed, check.given), check.threads)
+        feeds = varied_feeds(fed, check.given)
+        return check_stages(source, result, feeds, check.threads, check.tolerance)
     except BevelError as error:
         raise BevelError(f"the result is not like its source: {error}") from None
 

@@ -21,9 +21,22 @@ OWN_FILE = "\0own"
 
 
 class ExternalData:
-    """Reads tensors from the files beside `model`. `fetch` is asked for each of them first."""
+    """Reads tensors from the files beside `model`. `fetch` is asked for each of them first.
 
-    def __init__(self, model: Path | None, fetch: Callable[[str], object] | None = None) -> None:
+    If they `may_be_absent`, a tensor that cannot be read gives a stand-in, which `absent` holds
+    by its id. `failures` says why, for each file.
+    """
+
+    def __init__(
+        self,
+        model: Path | None,
+        fetch: Callable[[str], object] | None = None,
+        *,
+        may_be_absent: bool = False,
+    ) -> None:
+        self._may_be_absent = may_be_absent
+        self.absent: dict[int, Array] = {}
+        self.failures: dict[str, str] = {}
         self._folders = [] if model is None else _folders_of(model)
         self._fetch = fetch
         self._contents: dict[str, memoryview] = {}
@@ -33,6 +46,19 @@ class ExternalData:
         self._contents[OWN_FILE] = map_file(file)
 
     def read(self, proto: TensorProto) -> Array:
+        location = next((e.value for e in proto.external_data if e.key == "location"), "")
+        if location not in self.failures:
+            try:
+                return self._read(proto)
+            except BevelError as error:
+                if not self._may_be_absent:
+                    raise
+                self.failures[location] = str(error)
+        dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)
+        stand_in = np.broadcast_to(np.zeros((), dtype), shape)
+        return self.absent.setdefault(id(stand_in), stand_in)
+
+    def _read(self, proto: TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in proto.external_data}
         location = fields.get("location", "")
         dtype, shape = dtype_from_code(proto.data_type), checked_shape(proto.dims)

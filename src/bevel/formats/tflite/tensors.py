@@ -134,11 +134,16 @@ def _quantization(table: Table | None, shape: tuple[int, ...]) -> Quantization |
 
 
 def write_tensor(
-    value: Value, add_buffer: Callable[[Array | None], int], index_of: Callable[[Value], int]
+    value: Value,
+    add_buffer: Callable[[Array | None], int],
+    index_of: Callable[[Value], int],
+    keeps_name: bool,
 ) -> Table:
+    """With `keeps_name`, a name that the reader had to make up is not written."""
     was = stored(value)
     fields: dict[str, Any] = dict(was.table.fields) if was else {}
-    if was is None or was.name != value.name:
+    is_made_up = value.name != text(fields.get("name"))
+    if was is None or was.name != value.name or (is_made_up and not keeps_name):
         fields["name"] = value.name.encode(errors="replace")
     if was is None or was.type != value.type:
         fields |= _type_fields(value.type, was)

@@ -37,6 +37,11 @@ class _Tensors:
     def __init__(self, graph: Graph) -> None:
         self.values = sorted(graph.values.values(), key=_place_in_file)
         self._indices = {value: index for index, value in enumerate(self.values)}
+        # Names that are empty or repeated were told apart by their places in the file.
+        self.is_as_read = all(
+            (was := stored(value)) and (was.index, was.name) == (index, value.name)
+            for index, value in enumerate(self.values)
+        )
         self._copies = {stored(value): value for value in self.values if stored(value)}
 
     def index(self, value: Value | None) -> int:
@@ -150,7 +155,8 @@ class _Writer:
 
     def tensor(self, value: Value, tensors: _Tensors) -> Any:
         with _naming(f"tensor {quoted(value.name)}"):
-            return self.schema.build(write_tensor(value, self.add_buffer, tensors.index))
+            table = write_tensor(value, self.add_buffer, tensors.index, tensors.is_as_read)
+            return self.schema.build(table)
 
     def operator(self, node: Node, tensors: _Tensors) -> Any:
         with _naming(node):

@@ -11,6 +11,7 @@ from bevel.passes.optimize.bodies import inline_constant_branches, replace_inval
 from bevel.passes.optimize.boundary import Boundary, freeze
 from bevel.passes.optimize.folding import fold
 from bevel.passes.optimize.fusions import drop_identities, fuse
+from bevel.passes.optimize.resizing import settle_resizes
 from bevel.passes.optimize.shapes import rewrite_shapes
 from bevel.passes.optimize.weights import share_weights
 from bevel.system.interrupts import whole_imports
@@ -69,4 +70,5 @@ def _simplify_scope(graph: Graph, untyped: set[Graph]) -> None:
     fold(graph)
     rewrite_shapes(graph)
     fuse(graph)
+    settle_resizes(graph)
     merge_duplicates(graph)

@@ -8,6 +8,7 @@ from operator import index
 from bevel.dims import Dim, Expr, Facts, substitute, symbol
 from bevel.errors import BevelError, near_matches, quoted
 from bevel.graph import Graph, Model, Node, Shape, TensorType, Value, present, scopes
+from bevel.graph.edits import note_all_typed
 from bevel.passes.infer import infer
 
 # The first versions in which a weight need not be an input, and a Constant may be of any type.
@@ -83,11 +84,15 @@ class Boundary:
             infer(top)
             for value in top.outputs:
                 value.meta[_DECLARED] = _with_fixed_sizes(value.meta[_DECLARED], value)
+            for _, body in list(scopes(top))[1:]:
+                for value in (v for v in (*body.inputs, *body.outputs) if _DECLARED in v.meta):
+                    value.meta[_DECLARED] = _with_fixed_sizes(_opened(value), value)
         unshadow(top, set())
         for _, graph in scopes(top):
             _restore_types(graph)
             _make_standard(graph)
         _allow_free_weights(self._model)
+        note_all_typed(top)  # Or saving would infer them again, and lose the names of dims.
 
 
 def _own_dims(name: str, shape: Shape) -> list[Dim]:
@@ -110,6 +115,13 @@ def _with_fixed_sizes(declared: TensorType, output: Value) -> TensorType:
         dims = tuple(symbol(f"{output.name}[{i}]") for i in range(len(found.shape)))
     pairs = zip(dims, found.shape, strict=True)
     return declared.with_shape(new if isinstance(new, int) else old for old, new in pairs)
+
+
+def _opened(value: Value) -> TensorType:
+    """Exporters declare a body's types with the sizes of the example that they traced."""
+    declared: TensorType = value.meta[_DECLARED]
+    dims = (symbol(f"{value.name}[{i}]") for i, _ in enumerate(declared.shape or ()))
+    return declared if declared.shape is None else declared.with_shape(dims)
 
 
 def _restore_types(graph: Graph) -> None:

@@ -31,7 +31,6 @@ def lower(model: Model, assigned: Mapping[str, Array] | None = None) -> Graph:
         graph = b.graph
         for value in source.inputs:
             graph.mark_input(b.bind(value, graph.new_value(value.name, plain_type(value.type))))
-            b.lowered[value].meta["is quantized"] = quantization_of(value) is not None
         graph.input_ids = list(source.input_ids)
         for name, shape in shapes.items():
             dims = (
@@ -47,7 +46,11 @@ def lower(model: Model, assigned: Mapping[str, Array] | None = None) -> Graph:
     for name, array in contents.items():
         graph.values[name].data = array
     graph.meta["variables"] = {name: value.name for name, value in b.variables.items()}
-    return b.finished()
+    graph = b.finished()
+    for ours, theirs in ((graph.inputs, source.inputs), (graph.outputs, source.outputs)):
+        for value, original in zip(ours, theirs, strict=False):
+            value.meta["quantization"] = quantization_of(original)
+    return graph
 
 
 def _common(

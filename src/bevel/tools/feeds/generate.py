@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bevel.errors import BevelError, quoted
-from bevel.graph import Array, Graph, Model, Node, Value, present
+from bevel.graph import Graph, Model, Value
 from bevel.limits import ARENA_BYTES
-from bevel.ops.traits import traits_of
 from bevel.tools.feeds.sizes import choose_shapes
+from bevel.tools.feeds.uses import compared_with, indexed_sizes, vocabulary, with_readers_lowered
 
 _MASK = re.compile(r"mask", re.IGNORECASE)
 _LENGTH = re.compile(r"len(s|gths?)?($|[^a-z])", re.IGNORECASE)
@@ -43,9 +43,10 @@ def make_feeds(
     chosen = choose_shapes(graph, shapes, dims or {})
     length = _sequence_length(graph, chosen)
     random = np.random.default_rng(seed)
+    read = with_readers_lowered(graph).values
     for name in wanted:
         ARENA_BYTES.check(8 * math.prod(chosen[name]), f"the memory to make input {quoted(name)}")
-        feeds[name] = _make(graph.values[name], chosen[name], length, random)
+        feeds[name] = _make(read[name], chosen[name], length, random)
     return feeds
 
 
@@ -80,8 +81,12 @@ def _sequence_length(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> int
 
 def _make(value: Value, shape: tuple[int, ...], length: int, random: np.random.Generator) -> Any:
     dtype, container = value.type.dtype, value.type.container
-    if dtype is None or "map" in container:
+    if dtype is None or ("map" in container and container != "map"):
         raise BevelError(f"cannot make up input {quoted(value.name)}: its type is {value.type}")
+    if container == "map":
+        keys = vocabulary(value, str) or vocabulary(value, int) or [0]
+        entries = random.standard_normal(len(keys)).astype(str if dtype.hasobject else dtype)
+        return dict(zip(keys, entries.tolist(), strict=True))
     count = 2 if "sequence" in container else 1
     arrays = [
         np.broadcast_to(_elements(value, dtype, shape, length, random), shape).astype(dtype, "C")
@@ -95,7 +100,7 @@ def _elements(
 ) -> Any:
     is_scalar = math.prod(shape) == 1
     if dtype == np.dtype(object):
-        return random.choice(["one", "two", "three"], shape)
+        return random.choice(vocabulary(value, str) or ["one", "two", "three"], shape)
     if _MASK.search(value.name):
         return 1
     if dtype.kind == "b":
@@ -103,58 +108,14 @@ def _elements(
     if "int" not in dtype.name:
         is_factor = len(shape) <= 1 and _FACTOR.search(value.name)
         return 1 if is_factor else random.standard_normal(shape, dtype=np.float32)
-    if is_scalar and (constants := list(_compared_with(value))):
+    if categories := vocabulary(value, int):
+        return random.choice(categories, shape)
+    if is_scalar and (constants := list(compared_with(value))):
         return constants[0]
-    if tables := list(_indexed_sizes(value)):
+    if tables := list(indexed_sizes(value)):
         return random.integers(0, min(tables), shape)
     if dtype in (np.int8, np.uint8) or value.type.quantization:
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     if len(shape) <= 1:  # Counts, sizes and axes: one is valid nearly everywhere.
         return length if _LENGTH.search(value.name) else 1
     return random.integers(1, 3, shape)
-
-
-def _compared_with(value: Value) -> Iterator[Any]:
-    """The constants that a setting, such as a sample rate, is tested against."""
-    for node, port in _final_uses(value):
-        other = node.input(1 - port) if node.op == "Equal" else None
-        constant = _constant(other) if other else None
-        if constant is not None and constant.size == 1:
-            yield constant.item()
-
-
-def _indexed_sizes(value: Value) -> Iterator[int]:
-    """The lengths of the tables, such as embeddings, that the value indexes."""
-    for node, port in _final_uses(value):
-        table = node.input(0) if node.op in ("Gather", "GatherElements") and port == 1 else None
-        shape = _table_shape(table) if table else ()
-        axis = node.attributes.get("axis", 0)
-        if -len(shape) <= axis < len(shape) and isinstance(shape[axis], int) and shape[axis]:
-            yield shape[axis]
-
-
-def _table_shape(table: Value) -> tuple[Any, ...]:
-    constant = _constant(table)
-    return (table.type.shape or ()) if constant is None else constant.shape
-
-
-def _constant(value: Value) -> Array | None:
-    if value.producer is not None and value.producer.op == "Constant":
-        return np.asarray(next(iter(value.producer.attributes.values()), ()))
-    return value.data
-
-
-def _final_uses(value: Value) -> Iterator[tuple[Node, int]]:
-    """The readers of a value's elements, past nodes that only move them, and inside subgraphs."""
-    pending, seen = [value], {value}
-    while pending:
-        for node, port in pending.pop().uses:
-            if port >= len(node.operands):
-                onward = [body.captures[port - len(node.operands)] for body in node.subgraphs]
-            elif port == 0 and (node.op == "Cast" or traits_of(node.op).moves):
-                onward = list(present(node.outputs))
-            else:
-                yield node, port
-                continue
-            pending += [v for v in onward if v not in seen]
-            seen.update(onward)

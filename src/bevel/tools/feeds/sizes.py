@@ -62,7 +62,7 @@ def _mask_lengths(
 ) -> dict[str, int]:
     """A decoder's mask covers the cache and the new tokens, and no shape rule need say so."""
     masks = [value for value in inputs if "mask" in value.name.lower()]
-    others = [value for value in inputs if value not in masks and value.type.shape]
+    others = [value for value in inputs if value not in masks and value.type.is_complete]
     tokens = [v.shape[1] for v in others if v.rank in (2, 3)]
     caches = [v.shape[-2] for v in others if v.rank >= 4 and isinstance(v.shape[-1], int)]
     if not tokens or not caches or isinstance(caches[0], int):

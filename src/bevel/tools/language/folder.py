@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bevel.errors import BevelError, printable, quoted
-from bevel.formats.hub import HubFile
+from bevel.formats.hub import HubFile, hub_address
 
 _MODEL_NAMES = ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx")
 
@@ -16,8 +16,8 @@ class Folder:
     """A local or `hf://` folder, or one .onnx file in such a folder or in its `onnx` subfolder."""
 
     def __init__(self, address: str) -> None:
-        self._is_remote = address.startswith("hf:/")
-        address = address if self._is_remote else os.path.abspath(os.path.expanduser(address))
+        self._is_remote = bool(remote := hub_address(address))
+        address = remote or os.path.abspath(os.path.expanduser(address))
         if not self._is_remote and not os.path.exists(address):
             raise BevelError(f"{quoted(address)} does not exist")
         is_file = address.endswith(".onnx") if self._is_remote else os.path.isfile(address)
