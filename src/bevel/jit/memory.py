@@ -54,6 +54,14 @@ class Pointer:
         choice = f"select {condition.typed}, ptr {self.ref}, ptr {otherwise.ref}"
         return Pointer(self.function, self.function.emit(choice), self.dtype)
 
+    def opaque(self) -> Pointer:
+        """The same pointer, of which LLVM cannot tell how it came about.
+
+        LLVM gives each address that moves with a loop a register of its own, and then spills them.
+        """
+        ref = self.function.emit(f'call ptr asm "", "=r,0"(ptr {self.ref}) nounwind readnone')
+        return Pointer(self.function, ref, self.dtype)
+
     def __add__(self, offset: Index) -> Pointer:
         if not isinstance(offset, Vec) and offset == 0:
             return self

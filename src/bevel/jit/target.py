@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from bevel.errors import BevelError, quoted
+from bevel.system.caches import cache_bytes
 
 
 @dataclass(frozen=True)
 class Target:
     """`lanes` (float32s in a register) and `registers` shape the tiles; `features` gate opcodes.
 
+    `l1` and `l2` are the bytes of data cache that one core has, which size the blocks.
     With `is_exported`, code stays text for `jit.bundle`, and any number of threads may run it.
     """
 
@@ -21,6 +23,8 @@ class Target:
     features: frozenset[str]
     lanes: int
     registers: int
+    l1: int
+    l2: int
     is_exported: bool = False
 
     @property
@@ -43,13 +47,23 @@ _SSE = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2"})
 _AVX2 = _SSE | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}
 
+# With the usual caches of processors that have those instructions.
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", _X86, "x86-64-v4", _AVX512, 16, 32),
-        Target("avx2", _X86, "x86-64-v3", _AVX2, 8, 16),
-        Target("neon", "aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 4, 32),
-        Target("baseline", _X86, "x86-64-v2", _SSE, 4, 16),
+        Target("avx512", _X86, "x86-64-v4", _AVX512, 16, 32, 32 << 10, 1 << 20),
+        Target("avx2", _X86, "x86-64-v3", _AVX2, 8, 16, 32 << 10, 512 << 10),
+        Target(
+            "neon",
+            "aarch64-unknown-linux-gnu",
+            "generic",
+            frozenset({"neon"}),
+            4,
+            32,
+            64 << 10,
+            512 << 10,
+        ),
+        Target("baseline", _X86, "x86-64-v2", _SSE, 4, 16, 32 << 10, 256 << 10),
     )
 }
 _EXTENSIONS = {
@@ -79,8 +93,15 @@ def runnable_targets() -> dict[str, Target]:
         features = set()
     if not triple.startswith("x86_64"):
         features.add("neon")
+    caches = cache_bytes()
     native = {
-        name: replace(t, triple=triple, features=t.features | (_EXTENSIONS[name] & features))
+        name: replace(
+            t,
+            triple=triple,
+            features=t.features | (_EXTENSIONS[name] & features),
+            l1=caches.get(1, t.l1),
+            l2=caches.get(2, t.l2),
+        )
         for name, t in TARGETS.items()
         if t.features <= features
     }

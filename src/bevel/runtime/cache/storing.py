@@ -136,7 +136,10 @@ def _are_unchanged(files: Iterable[tuple[str, str]]) -> bool:
 def _surroundings() -> tuple[Any, ...]:
     """All else that a compiled model depends on."""
     settings = {k: v for k, v in os.environ.items() if k.startswith("BEVEL_") and "CACHE" not in k}
-    targets = [(t.name, t.triple, t.cpu, sorted(t.features)) for t in runnable_targets().values()]
+    targets = [
+        (t.name, t.triple, t.cpu, sorted(t.features), t.l1, t.l2)
+        for t in runnable_targets().values()
+    ]
     versions = sys.version, np.__version__, llvmlite.__version__, _onnx_version()
     return digests.source_digest(), versions, targets, sorted(settings.items())
 

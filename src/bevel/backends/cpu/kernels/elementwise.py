@@ -1,6 +1,7 @@
 """Chains of element-wise operators, each as one pass over memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.copying import copy
@@ -13,11 +14,16 @@ from bevel.dims import product
 from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Chunk
+from bevel.jit.target import Target
 from bevel.jit.values import F32, Vec, at_least, at_most
 from bevel.ops.fused import Formula, Step
 from bevel.ops.traits import having
 
 _NUMBER = Step("Number", (), F32)
+_POLYNOMIALS = frozenset({"Gelu", "Sigmoid", "Tanh", "Exp", "Erf"})
+# The copies of a longer formula would take too long to compile.
+_MOST_INTERLEAVED_CYCLES = 24
 
 
 class Recipe(NamedTuple):
@@ -100,11 +106,36 @@ def map_plane(
     *,
     formula: Formula,
 ) -> None:
-    spread = [number.splat(k.lanes) for number in numbers]
+    is_plain = all(x.first.dtype == F32 and not isinstance(x.step, Vec) for x in operands)
+    together = vectors_together(k.target) if is_plain and _is_long_chain(formula) else 1
     for row in k.range(rows):
-        for chunk in k.chunks(columns):
+        for chunk in _chunks(k, columns, together):
             values = [operand.load(row, chunk) for operand in operands]
+            spread = [number.splat(chunk.lanes) for number in numbers]
             chunk.store(result.row(row), evaluate(k, formula, values, spread, chunk.mask))
+
+
+def vectors_together(target: Target) -> int:
+    """Each step of a polynomial waits for the one before, so several vectors take turns."""
+    return 4 if target.registers >= 32 else 3
+
+
+def _is_long_chain(formula: Formula) -> bool:
+    has_polynomial = any(step.op in _POLYNOMIALS for step in formula.steps)
+    is_short = Recipe(formula, ()).cycles <= _MOST_INTERLEAVED_CYCLES
+    return has_polynomial and is_short and all(step.dtype == F32 for step in formula.steps)
+
+
+def _chunks(k: Kernel, count: Vec, together: int) -> Iterator[Chunk]:
+    if together == 1:
+        yield from k.chunks(count)
+        return
+    wide = together * k.lanes
+    done = count // wide * wide
+    for start in k.range(0, done, wide):
+        yield Chunk(start, wide)
+    for chunk in k.chunks(count - done):
+        yield replace(chunk, start=chunk.start + done)
 
 
 def evaluate(

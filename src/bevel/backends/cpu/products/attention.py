@@ -1,6 +1,7 @@
 """Attention, a few queries at a time, so that memory is linear in the lengths."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import fill, with_unit_axis
@@ -15,7 +16,7 @@ from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
 from bevel.dims import ceil_div, less, maximum, minimum, symbol
 from bevel.graph import Node
-from bevel.jit.across import fold_lanes, sum_lanes
+from bevel.jit.across import concatenate, fold_lanes, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer, first_lanes
@@ -23,6 +24,7 @@ from bevel.jit.values import F32, I64, Vec, at_least, at_most, fma, select
 from bevel.jit.vector_math import exp_negative
 
 _BLOCK = 24
+_ROWS_TOGETHER = 4
 # Up to this many queries, keys and values are read where they lie.
 _FEW_QUERIES = 2
 _AHEAD = 16
@@ -130,28 +132,44 @@ def _clear(k: Kernel, plane: Plane, rows: Vec, start: Vec, stop: Vec) -> None:
 
 
 def _softmax(
-    k: Kernel, scores: Plane, rows: Vec, keys: Vec, factors: Pointer, weights: Plane | None
+    k: Kernel,
+    scores: Plane,
+    rows: Vec,
+    keys: Vec,
+    factors: Pointer,
+    weights: Plane | None,
+    *,
+    together: int,
 ) -> None:
     """Leaves the exponentials, zeros to the end of a vector, and the factors that normalize them.
 
-    Each step is a loop over the rows of its own, so that the processor overlaps them.
+    `together` rows go side by side in one long vector, so that the processor overlaps their steps.
     """
     end, last = (keys - 1) & -k.lanes, first_lanes((keys - 1) % k.lanes + 1, k.lanes)
-    totals = k.stack(_BLOCK * k.lanes)
-    for row in k.range(rows):
-        line = scores.row(row)
-        top = k.variable(select(last, (line + end).load(k.lanes), -math.inf))
-        (line + end).store(top.value)
+    totals, size = k.stack(_BLOCK * k.lanes), together * k.lanes
+
+    def groups() -> Iterator[tuple[Pointer, list[Pointer]]]:
+        for row in k.range(0, rows, together):
+            lines = [scores.row(at_most(row + i, rows - 1)) for i in range(together)]
+            yield totals + row * k.lanes, lines
+
+    for place, lines in groups():
+        tops = [k.variable(select(last, (x + end).load(k.lanes), -math.inf)) for x in lines]
+        for line, top in zip(lines, tops, strict=True):
+            (line + end).store(top.value)
         for chunk in k.chunks(end, whole=True):
-            top.value = at_least(top.value, chunk.load(line))
-        factors[row] = fold_lanes(top.value, at_least)
-    for row in k.range(rows):
-        line, total, shift = scores.row(row), k.variable(k.vector(0.0)), factors[row].splat(k.lanes)
+            for line, top in zip(lines, tops, strict=True):
+                top.value = at_least(top.value, chunk.load(line))
+        for i, top in enumerate(tops):
+            (place + i * k.lanes).store(fold_lanes(top.value, at_least).splat(k.lanes))
+    for place, lines in groups():
+        total, shift = k.variable(k.constant(0.0, F32, size)), place.load(size)
         for chunk in k.chunks(keys, whole=True):
-            value = exp_negative(chunk.load(line) - shift)
-            chunk.store(line, value)
+            value = exp_negative(concatenate([chunk.load(line) for line in lines]) - shift)
+            for i, line in enumerate(lines):
+                chunk.store(line, value.shuffle(range(i * k.lanes, (i + 1) * k.lanes)))
             total.value = total.value + value
-        (totals + row * k.lanes).store(total.value)
+        place.store(total.value)
     for row in k.range(rows):
         factors[row] = 1 / sum_lanes((totals + row * k.lanes).load(k.lanes))
         if weights is not None:
@@ -199,7 +217,7 @@ def _in_blocks(
             k.call(discard, scores, mask, head.keep.at(first), rows, used)
         runs = (used + (RUN - 1)) // RUN
         weights = head.weights and head.weights.at(first)
-        k.call(_softmax, scores, rows, used, factors, weights)
+        k.call(_softmax, scores, rows, used, factors, weights, together=_ROWS_TOGETHER)
         if weights is not None:
             k.call(_clear, weights, rows, used, all_keys)
         left, out = (
@@ -229,7 +247,7 @@ def _query_by_query(k: Kernel, head: Head, sizes: Sizes, scores: Pointer) -> Non
         if head.mask is not None and head.keep is not None:
             k.call(discard, Plane(scores, 0), head.mask.at(row), head.keep.at(row), 1, sizes.keys)
         weights = head.weights and head.weights.at(row)
-        k.call(_softmax, Plane(scores, 0), 1, sizes.keys, factors, weights)
+        k.call(_softmax, Plane(scores, 0), 1, sizes.keys, factors, weights, together=1)
         factor, out = factors[0], head.out.row(row)
         for chunk in k.chunks(sizes.value_width):
             chunk.store(out, k.vector(0.0))

@@ -10,11 +10,8 @@ from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div, equal, less_equal, maximum, minimum, product, where
 
 MOST_ROWS = 384
-# These count elements.
+# In elements.
 SMALL_WEIGHTS = 32 * 1024
-_LEFT_BLOCK = 64 * 1024
-_RESULT_BLOCK = 16 * 1024
-_DEEP_RESULT_BLOCK = 64 * 1024
 # The heights of all full tiles divide this.
 _ROW_UNIT = 24
 _ITEMS_PER_THREAD = 4
@@ -45,22 +42,24 @@ def choose_blocks(
 ) -> Blocks:
     """Each row reads about `fresh` elements that the one before did not."""
     height, depth = tile_height(s.target, panels.vectors[0]), typical(runs) * panels.run
-    most = min(_LEFT_BLOCK // min(max(fresh, 1), DEEPEST_PART), MOST_ROWS)
+    # In elements. The left block and the sums that wait each take a quarter of the cache.
+    quarter, results = s.target.l2 // 16, s.target.l2 // 64
+    most = min(quarter // min(max(fresh, 1), DEEPEST_PART), MOST_ROWS)
     count = max(-(-typical(columns) // panels.width), 1)
     panel_results = min(most, max(typical(rows), 1)) * panels.width
     wanted = plenty = s.items_wanted(_ITEMS_PER_THREAD)
     if fresh > DEEPEST_PART:
         # Each part of the left side serves many panels, while their sums wait in the cache.
-        groups = maximum(-(-count * panel_results // _DEEP_RESULT_BLOCK), s.threads)
+        groups = maximum(-(-count * panel_results // quarter), s.threads)
         group = ceil_div(count, groups)
         wanted = where(equal(ceil_div(count, group) % s.threads, 0), s.threads, wanted)
     else:
-        group = maximum(minimum(_RESULT_BLOCK // panel_results, count // wanted), 1)
+        group = maximum(minimum(results // panel_results, count // wanted), 1)
     block_rows: Dim = most
     if depth * typical(columns) <= SMALL_WEIGHTS:
         # Whole rows are written in order, and a thread meets the same ones in the next layer.
         by_rows = less_equal(2 * height * s.threads, typical(rows))
-        fitting = _RESULT_BLOCK // max(typical(columns), 1)
+        fitting = results // max(typical(columns), 1)
         block_rows = where(by_rows, min(max(fitting // _ROW_UNIT, 1) * _ROW_UNIT, most), most)
         group, wanted = where(by_rows, count, group), where(by_rows, plenty, wanted)
     width = group * panels.width

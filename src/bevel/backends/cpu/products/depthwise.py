@@ -1,6 +1,6 @@
 """Convolution with vectors across channels: each on its own, or in groups that share a vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
@@ -10,11 +10,11 @@ from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.tile import Finish
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, typical
-from bevel.dims import Dim, Expr, ceil_div, maximum, minimum, product
+from bevel.dims import Dim, Expr, ceil_div, less, maximum, minimum, product
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel, Variable
-from bevel.jit.memory import Chunk, Index, Pointer
+from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.values import I64, U64, Vec, at_least, at_most, clamp, fma
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window, window
@@ -22,7 +22,8 @@ from bevel.ops.window import Window, window
 _TILE = 8
 _LONGEST_KERNEL = 64
 _BLOCK_WIDTH = 512
-_BLOCK_HEIGHT = 4
+_LINE = 16
+BLOCK_HEIGHT = 4
 
 
 class Line(NamedTuple):
@@ -34,12 +35,15 @@ class Line(NamedTuple):
     before: int
     after: int
     tiles: tuple[int, ...]
-    whole_vectors: bool
+    fills_vector: bool
     group: int
 
 
 class Image(NamedTuple):
-    """`first` is the top left pixel, and `filters` is [row, member of a group, column, channel]."""
+    """`first` is the top left pixel, and `filters` is [row, member of a group, column, channel].
+
+    Row `y` lies at `y & ring`, so that a few rows can stand for all.
+    """
 
     first: Any
     height: Any
@@ -47,6 +51,7 @@ class Image(NamedTuple):
     channels: Any
     row_stride: Any
     step: Any
+    ring: Any
     filters: Any
 
 
@@ -67,6 +72,54 @@ class Block(NamedTuple):
     columns: Vec
     out_stride: Index
     addend_stride: Index
+    fetches: Sequence[Vec]
+
+
+class Layer(NamedTuple):
+    """A kernel's argument. `fetches` tells whether the input and the result are out of cache."""
+
+    image: Image
+    window: Down
+    image_stride: Any
+    pads: Sequence[Any]
+    fetches: Sequence[Any]
+
+    @staticmethod
+    def of(
+        s: Schedule, x: Tensor, w: Tensor, frame: Window, out: Tensor, ring: Dim = -1
+    ) -> "Layer":
+        """The channels of `x` are neighbours. Those of `out` are its last axis."""
+        filters = laid_out(s, w, (2, 1, 3, 0))
+        return Layer(
+            Image(x, x.shape[2], x.shape[3], x.shape[1], x.strides[2], x.strides[3], ring, filters),
+            Down(frame.kernel[0], frame.strides[0], frame.dilations[0]),
+            x.strides[0],
+            frame.pads_before,
+            [_is_far(s, tensor, out.shape[-2]) for tensor in (x, out)],
+        )
+
+    def run(
+        self,
+        k: Kernel,
+        outputs: Outputs,
+        position: Sequence[Index],
+        rows: Vec,
+        x: Index,
+        count: Vec,
+        line: Line,
+    ) -> None:
+        """`position` starts with the image and the row, and its last axis counts rows."""
+        strides = [side.strides[-1] if side else 0 for side in (outputs.sums, outputs.addend)]
+        top, left = position[1] * self.window.stride - self.pads[0], x * line.stride - self.pads[1]
+        block = Block(top, left, rows, count, strides[0], strides[1], self.fetches)
+        out, finish = outputs.sums.at(k, position, x, 0), outputs.finish(k, position, x, 0)
+        image = self.image._replace(first=self.image.first + position[0] * self.image_stride)
+        k.call(_block, out, image, self.window, block, finish, line=line)
+
+
+def _is_far(s: Schedule, x: Tensor, width: Dim) -> Dim:
+    """Whether fetching a tile ahead pays. In a short row, little is ahead."""
+    return 0 if x.storage.per_thread else less(s.target.l2, 4 * x.size) * less(4 * _TILE, width)
 
 
 def suits(s: Schedule, node: Node) -> bool:
@@ -79,33 +132,36 @@ def suits(s: Schedule, node: Node) -> bool:
 
 def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogue) -> None:
     """`x` is [batch, channels, height, width], and the epilogue's tensors have channels last."""
-    x, filters = with_unit_axis(s, x, 1), laid_out(s, w, (2, 1, 3, 0))
     batch, height, width, channels = epilogue.sums.shape
+    outputs, formula = epilogue.argument()
+    down = ceil_div(height, BLOCK_HEIGHT)
+    if s.threads != 1:
+        down = minimum(ceil_div(down, s.threads) * s.threads, height)
+    # With more threads than rows, the rows are cut too.
+    across = minimum(ceil_div(s.threads, maximum(batch * down, 1)), width // _TILE)
+    across = maximum(across, ceil_div(width, _BLOCK_WIDTH))
+    work = ceil_div(channels, s.target.lanes) * (product(w.shape[1:]) + epilogue.cycles)
+    s.launch(
+        _depthwise,
+        Layer.of(s, with_unit_axis(s, x, 1), w, frame, epilogue.sums),
+        (height, width, down, across),
+        outputs,
+        items=batch * down * across,
+        cost=(width // maximum(across, 1)) * (height // maximum(down, 1)) * work,
+        complaint=COMPLAINT,
+        line=line_of(s, w, frame, width),
+        formula=formula,
+    )
+
+
+def line_of(s: Schedule, w: Tensor, frame: Window, width: Dim) -> Line:
     before, after = (
         frame.extents[1] if isinstance(pad, Expr) else pad
         for pad in (frame.pads_before[1], frame.pads_after[1])
     )
-    whole = channels % s.target.lanes == 0
     along = frame.kernel[1], frame.strides[1], frame.dilations[1]
-    outputs, formula = epilogue.argument()
-    across = ceil_div(width, _BLOCK_WIDTH)
-    down = ceil_div(height, _BLOCK_HEIGHT)
-    if s.threads != 1:
-        down = minimum(ceil_div(down, s.threads) * s.threads, height)
-    work = ceil_div(channels, s.target.lanes) * (product(w.shape[1:]) + epilogue.cycles)
-    s.launch(
-        _depthwise,
-        Image(x, x.shape[2], x.shape[3], channels, x.strides[2], x.strides[3], filters),
-        Down(frame.kernel[0], frame.strides[0], frame.dilations[0]),
-        (x.strides[0], *frame.pads_before),
-        (height, width, down, across),
-        outputs,
-        items=batch * down * across,
-        cost=minimum(width, _BLOCK_WIDTH) * (height // maximum(down, 1)) * work,
-        complaint=COMPLAINT,
-        line=Line(*along, before, after, _tiles(width), whole, typical(w.shape[1])),
-        formula=formula,
-    )
+    fills = less(w.shape[0], s.target.lanes) == 0
+    return Line(*along, before, after, _tiles(width), fills, typical(w.shape[1]))
 
 
 def _tiles(width: Dim) -> tuple[int, ...]:
@@ -117,29 +173,21 @@ def _tiles(width: Dim) -> tuple[int, ...]:
 
 def _depthwise(
     k: Command,
-    image: Image,
-    window: Down,
-    origin: Sequence[Vec],
+    layer: Layer,
     sizes: Sequence[Vec],
     outputs: Outputs,
     *,
     line: Line,
     formula: Formula | None,
 ) -> None:
-    (image_stride, pad_top, pad_left), (height, width, down, across) = origin, sizes
-    strides = [x.strides[1] if x else 0 for x in (outputs.sums, outputs.addend)]
+    height, width, down, across = sizes
     k.flush_subnormals()
     for item in k.items():
         batch, i, j = k.unravel(item, [0, down, across])
         (y, rows), (x, count) = k.share(height, down, i), k.share(width, across, j)
-        block = Block(
-            y * window.stride - pad_top, x * line.stride - pad_left, rows, count, *strides
-        )
-        out, finish = outputs.sums.at(k, [batch, y], x, 0), outputs.finish(k, [batch, y], x, 0)
-        one = image._replace(first=image.first + batch * image_stride)
-        k.call(_block, out, one, window, block, finish, line=line)
+        layer.run(k, outputs, [batch, y], rows, x, count, line)
         for row in k.range(y, y + rows) if formula else ():
-            outputs.complete(k, formula, count, image.channels, [batch, row], x, 0)
+            outputs.complete(k, formula, count, layer.image.channels, [batch, row], x, 0)
 
 
 def _block(
@@ -148,8 +196,8 @@ def _block(
     """Goes down the rows innermost, so that what they share is read from the first-level cache."""
     zeros, skipped, ends = (
         k.stack(k.lanes),
-        k.stack(_BLOCK_HEIGHT, I64),
-        k.stack(_BLOCK_HEIGHT, I64),
+        k.stack(BLOCK_HEIGHT, I64),
+        k.stack(BLOCK_HEIGHT, I64),
     )
     zeros.store(k.vector(0.0))
     for row in k.range(block.rows):
@@ -164,10 +212,13 @@ def _block(
             for start in k.range(0, block.columns, tile):
                 first = at_most(start, block.columns - tile)
                 left = block.left + first * line.stride
-                for chunk in k.chunks(image.channels, whole=line.whole_vectors):
+                for chunk in _channel_chunks(k, image.channels, line):
                     bias = (finish.bias + chunk.start).where(finish.bias.address != 0, zeros)
                     for row in k.range(block.rows):
                         sums = [k.variable(bias.load(k.lanes, chunk.mask)) for _ in range(tile)]
+                        _fetch_next_tile(
+                            k, out, image, window, block, row, first, chunk, tile, line
+                        )
                         for tap in k.range(skipped[row], ends[row]):
                             y = block.top + row * window.stride + tap * window.dilation
                             for member in range(line.group):
@@ -175,6 +226,47 @@ def _block(
                                 _add_row(sums, image, y, left, tap, member, chunk, zeros, line)
                         _store(k, sums, out, finish, block, row, first, chunk)
             k.stop()
+
+
+def _channel_chunks(k: Kernel, channels: Vec, line: Line) -> Iterator[Chunk]:
+    """The last overlaps the one before if it can, since masks are slow on some targets."""
+    for start in k.range(0, channels, k.lanes):
+        if line.fills_vector:
+            yield Chunk(at_most(start, channels - k.lanes), k.lanes)
+        else:
+            yield Chunk(start, k.lanes, first_lanes(channels - start, k.lanes))
+
+
+def _pixel(image: Image, y: Vec, x: Vec) -> Pointer:
+    pixel: Pointer = image.first + (y & image.ring) * image.row_stride + x * image.step
+    return pixel
+
+
+def _fetch_next_tile(
+    k: Kernel,
+    out: Plane,
+    image: Image,
+    window: Down,
+    block: Block,
+    row: Vec,
+    first: Vec,
+    chunk: Chunk,
+    tile: int,
+    line: Line,
+) -> None:
+    """Each chunk asks for its share, in the order of memory. The processor sees no such stream."""
+    with k.when(block.fetches[0] != 0):
+        bottom = block.top + row * window.stride + (window.kernel - 1) * window.dilation
+        left = block.left + (first + tile - 1) * line.stride + (line.kernel - 1) * line.dilation + 1
+        span = tile * min(line.stride, 2)
+        for y in k.range(bottom + 1 - window.stride, bottom + 1):
+            place = _pixel(image, y, left) + chunk.start * span
+            for offset in range(0, span * k.lanes, _LINE):
+                (place + offset).prefetch()
+    with k.when(block.fetches[1] != 0):
+        place = out.row(first + tile) + row * block.out_stride + chunk.start * tile
+        for offset in range(0, tile * k.lanes, _LINE):
+            (place + offset).prefetch()
 
 
 def _add_row(
@@ -198,9 +290,9 @@ def _add_row(
             readers.setdefault(output * line.stride + tap * line.dilation, []).append((total, tap))
     filters = image.filters + (kernel_row * line.group + member) * line.kernel * image.channels
     weights: dict[int, Vec] = {}
-    source, reached = image.first + y * image.row_stride + left * image.step + chunk.start, 0
+    source, reached = _pixel(image, y, left) + chunk.start, 0
     for column in sorted(readers):
-        place = source = source + image.step * (column - reached)
+        place = source = (source + image.step * (column - reached)).opaque()
         reached = column
         if column < line.before or column > max(readers) - line.after:
             place = place.where((left + column).to(U64) < image.width.to(U64), zeros)
