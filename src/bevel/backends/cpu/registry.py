@@ -39,6 +39,8 @@ EMITTERS: dict[str, Emitter] = {}
 # For an operator that pads its first input: `(node, schedule)` gives the amounts before and after,
 # so that the input can be computed with room for them.
 MARGINS: dict[str, Callable[..., tuple[Shape, Shape] | None]] = {}
+# `(schedule, steps)` gives the steps again, with some that are better computed together as one.
+JOINS: list[Callable[..., list[Any]]] = []
 
 
 def emitter(

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bevel.backends.cpu.destinations import Destinations, Margins
-from bevel.backends.cpu.registry import EMITTERS, MARGINS, is_free
+from bevel.backends.cpu.registry import EMITTERS, JOINS, MARGINS
+from bevel.backends.cpu.steps import steps_of
 from bevel.backends.protocol import KernelInfo, Options
 from bevel.backends.tensor import Storage, Tensor, dense_strides, typical
 from bevel.backends.weights import Constants
@@ -200,25 +201,23 @@ class Schedule:
         return [results] if isinstance(results, Tensor) else list(results)
 
     def _add_nodes(self, graph: Graph) -> None:
-        # A node that takes an epilogue waits for it, since that may read later values too.
-        waiting: dict[Node, Node] = {}
-        for node in graph:
-            if is_free(node):
-                continue
-            follower = _epilogue_of(node)
-            if follower is not None and follower not in waiting:
-                waiting[follower] = node
-                continue
-            nodes = [waiting.pop(node), node] if node in waiting else [node]
+        steps = list(steps_of(graph))
+        for join in JOINS:
+            steps = join(self, steps)
+        for step in steps:
+            nodes, last = step.nodes, step.nodes[-1]
             with self.writing(nodes, self._is_steady(nodes)) as calls:
-                results = self.emit(nodes[0], epilogue=node if len(nodes) > 1 else None)
-            for read in present(nodes[0].inputs):
-                if read.data is not None:
-                    release_file_pages(read.data)
-            if calls and not node.subgraphs:
+                results = (
+                    step.emit(self) if step.emit else self.emit(nodes[0], epilogue=step.epilogue)
+                )
+            for node in nodes if step.emit else nodes[:1]:
+                for read in present(node.inputs):
+                    if read.data is not None:
+                        release_file_pages(read.data)
+            if calls and not last.subgraphs:
                 heaviest = max(calls, key=lambda call: typical(call.items * call.cost))
                 heaviest.info = heaviest.info._replace(flops=sum(map(flops, nodes)))
-            for value, tensor in zip(node.outputs, results, strict=False):
+            for value, tensor in zip(last.outputs, results, strict=False):
                 if value is not None:
                     self._tensors[value] = tensor
 
@@ -234,12 +233,3 @@ class Schedule:
         outer, self._step = self._step, _Step(nodes, steady)
         yield self._step.calls
         self._step = outer
-
-
-def _epilogue_of(node: Node) -> Node | None:
-    if "epilogue" not in EMITTERS[node.op].parameters:
-        return None
-    reader = node.output.sole_reader
-    if reader is None or reader.op != "bevel.Elementwise":
-        return None
-    return reader if reader.output.shape == node.output.shape else None

@@ -13,7 +13,7 @@ MOST_ROWS = 384
 # In elements.
 SMALL_WEIGHTS = 32 * 1024
 # The heights of all full tiles divide this.
-_ROW_UNIT = 24
+ROW_UNIT = 24
 _ITEMS_PER_THREAD = 4
 _ITEM_CYCLES = 40_000
 
@@ -60,7 +60,7 @@ def choose_blocks(
         # Whole rows are written in order, and a thread meets the same ones in the next layer.
         by_rows = less_equal(2 * height * s.threads, typical(rows))
         fitting = results // max(typical(columns), 1)
-        block_rows = where(by_rows, min(max(fitting // _ROW_UNIT, 1) * _ROW_UNIT, most), most)
+        block_rows = where(by_rows, min(max(fitting // ROW_UNIT, 1) * ROW_UNIT, most), most)
         group, wanted = where(by_rows, count, group), where(by_rows, plenty, wanted)
     width = group * panels.width
     across, down = ceil_div(columns, width), ceil_div(rows, block_rows)
