@@ -1,7 +1,8 @@
 """Depthwise convolution, with the rows of a window as the terms of a dot product.
 
-For each line of results, the input rows are first interleaved into words, margins included. So a
-3x3 window takes three products of bytes, and no pixel is at an edge.
+A block's input rows are first interleaved into lines of words, margins included. So a 3x3 window
+takes three products of bytes, and no pixel is at an edge. Where a word has too few terms for all
+rows, a window is several bands, and neighbouring lines of results share the lines of words.
 """
 
 from collections.abc import Sequence
@@ -10,21 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
-from bevel.backends.cpu.int8.results import Ending, Results, Sink
-from bevel.backends.cpu.int8.staging import converted, cover, fill_over, sign_flip
+from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
+from bevel.backends.cpu.int8.staging import converted, cover, fill_over
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, headers
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
+from bevel.dims import minimum
 from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
+from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.values import I32, U8, Vec, at_most, clamp, select
+from bevel.jit.rounding import joined
+from bevel.jit.values import I32, Vec, at_most, clamp
 from bevel.ops.window import Window
 
 MOST_TAPS = 128
-_LINE_BYTES = 24 << 10
+_BLOCK_BYTES = 12 << 10
+_LEAST_PIXELS = 32
 
 
 class Axis(NamedTuple):
@@ -34,46 +39,73 @@ class Axis(NamedTuple):
     margin: Any
 
 
+class Lines(NamedTuple):
+    """Lines of words, `pitch` apart. Each line of results adds `each`, and a block `extra` more.
+
+    A band's words are so many lines after the first of its line of results as `bands` says.
+    """
+
+    words: Any
+    pitch: Any
+    each: Any
+    extra: Any
+    bands: tuple[Any, ...]
+
+
 def convolve_depthwise(
     s: Schedule, x: Tensor, zero: Tensor, weights: Array, frame: Window, out: Results
 ) -> None:
     """`x` is a dense [batch, height, width, channels], and `weights` [channels, height, width]."""
-    factors, lanes = factors_for(s.target, weights), s.target.lanes
-    depth = len(weights)
+    factors, lanes, depth = factors_for(s.target, weights), s.target.lanes, len(weights)
     fold = out.foldable(lanes) if frame.strides[1] == 1 else 1
-    weights, out = np.tile(weights, (fold, 1, 1)), out.folded(fold)
-    words, channels = as_words(weights.swapaxes(1, 2), factors).swapaxes(1, 2), len(weights)
+    weights, (out, bias) = np.tile(weights, (fold, 1, 1)), out.folded(fold).without_bias()
+    banded, each, bands = _in_bands(weights, frame, factors.terms)
+    words, channels = as_words(banded.swapaxes(1, 2), factors).swapaxes(1, 2), len(weights)
     starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
     chosen = np.minimum(np.add.outer(starts, np.arange(lanes)), channels - 1)
-    out, bias = out.without_bias()
     filters = np.concatenate([headers(weights, bias), words.reshape(channels, -1)], axis=1)
-    packed = filters[chosen].swapaxes(1, 2)
 
-    stride, extent, bands = frame.strides[1] * fold, frame.extents[1] + fold - 1, words.shape[1]
-    most_pixels = max(_LINE_BYTES // (4 * bands * depth * stride), 8)
-    pitch = -(-((most_pixels - 1) * stride + extent) * depth // lanes) * lanes + lanes
-    cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 6 * stride)
-    blocks = Blocks.over(out.image, s.threads, cycles // 2, most_pixels)
+    stride, extent = frame.strides[1] * fold, frame.extents[1] + fold - 1
+    most_pixels = max(_BLOCK_BYTES // (4 * each * depth * stride), _LEAST_PIXELS)
+    cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 4 * stride) // 2
+    blocks, extra = Blocks.over(out.image, s.threads, cycles, most_pixels), bands[-1] + 1 - each
+    pitch = (((blocks.block_width - 1) * stride + extent) * depth // lanes + 2) * lanes
+    count = minimum(blocks.height, blocks.block_height) * each + extra
+    ending_fold = out.foldable(MOST_VECTORS * lanes) if blocks.block_width == blocks.width else 1
+    out = out.folded(ending_fold)
     s.launch(
         _integer_depthwise,
         x,
         zero,
-        Tensor.of(np.ascontiguousarray(packed)),
-        s.scratch(bands * pitch, I32),
+        Tensor.of(np.ascontiguousarray(filters[chosen].swapaxes(1, 2))),
+        Lines(s.scratch(count * pitch, I32), pitch, each, extra, bands),
         Axis(x.shape[1], frame.strides[0], frame.dilations[0], frame.pads_before[0]),
         Axis(x.shape[2], stride, frame.dilations[1], frame.pads_before[1]),
-        s.scratch(blocks.block_width * channels + lanes, I32),
-        (depth, channels, extent, pitch),
+        s.scratch(blocks.block_size * channels + lanes, I32),
+        s.scratch(pitch + 4 * lanes, x.dtype),
+        (depth, channels, extent, ending_fold),
         blocks,
         out.sink,
         items=blocks.items,
-        cost=blocks.block_size * cycles // 2,
+        cost=blocks.block_size * cycles,
         complaint=COMPLAINT,
         factors=factors,
-        window=frame.kernel,
+        columns=frame.kernel[1],
         count=min(channels, lanes),
-        ending=out.ending(channels, lanes),
+        ending=out.ending(out.channels, lanes),
     )
+
+
+def _in_bands(weights: Array, frame: Window, terms: int) -> tuple[Array, int, tuple[int, ...]]:
+    """The weights with `terms` rows to a band, and `each` and `bands` for their `Lines`."""
+    height, stride = weights.shape[1], frame.strides[0]
+    tops = range(0, height, terms)
+    if frame.dilations[0] > 1 or terms % stride:
+        return weights, len(tops), tuple(range(len(tops)))
+    # A last band that is not full starts earlier, so that a block needs fewer lines.
+    early = min(-height % terms // stride * stride, tops[-1])
+    spaced = np.insert(weights, [tops[-1]] * early, 0, axis=1)
+    return spaced, 1, tuple(top // stride for top in (*tops[:-1], tops[-1] - early))
 
 
 def _integer_depthwise(
@@ -81,87 +113,85 @@ def _integer_depthwise(
     x: Pointer,
     zero: Pointer,
     weights: Pointer,
-    lines: Pointer,
+    lines: Lines,
     down: Axis,
     across: Axis,
     totals: Pointer,
+    blank: Pointer,
     sizes: Sequence[Vec],
     blocks: Blocks,
     sink: Sink,
     *,
     factors: Factors,
-    window: tuple[int, int],
+    columns: int,
     count: int,
     ending: Ending,
 ) -> None:
-    depth, channels, extent, pitch = sizes
-    bands = [range(i, window[0])[: factors.terms] for i in range(0, window[0], factors.terms)]
+    depth, channels, extent, fold = sizes
     taps = [
-        band * pitch + i * across.dilation * depth
-        for band in range(len(bands))
-        for i in range(window[1])
+        band * lines.pitch + i * across.dilation * depth
+        for band in lines.bands
+        for i in range(columns)
     ]
+    fill_over(k, blank, lines.pitch, zero[0].splat(4 * k.lanes))
     for block in blocks.each(k):
-        start, stop = block.pixels
-        left, span = (
-            start * across.stride - across.margin,
-            (stop - start - 1) * across.stride + extent,
-        )
+        (top, bottom), (start, stop) = block.lines, block.pixels
+        left = start * across.stride - across.margin
+        span = (stop - start - 1) * across.stride + extent
         low, high = (clamp(n - left, 0, span) * depth for n in (0, across.size))
         image = x + (block.outer[0] * down.size * across.size + left) * depth
-        for line in k.range(*block.lines):
-            for number, band in enumerate(bands):
-                rows = [line * down.stride + i * down.dilation - down.margin for i in band]
-                sources = [
-                    image + clamp(row, 0, down.size - 1) * across.size * depth for row in rows
-                ]
-                present = [(row >= 0) & (row < down.size) for row in rows]
-                ends = low, high, span * depth
-                _interleave(k, sources, present, zero[0], lines + number * pitch, ends, factors)
-            first_row = block.first_row + line * blocks.width + start
-            for channel in k.range(0, channels, k.lanes):
-                header, first = (
-                    weights + channel * (HEADER_WORDS + len(taps)),
-                    at_most(channel, channels - count),
-                )
-                initial = first_sums(header, k.lanes, zero[0], factors, k.lanes)
-                filters = [
-                    (header + (HEADER_WORDS + i) * k.lanes).load(k.lanes) for i in range(len(taps))
-                ]
+        for index in k.range((bottom - top) * lines.each + lines.extra):
+            line, band = k.unravel(index, [0, lines.each])
+            sources = []
+            for term in range(factors.terms):
+                row = (top + line) * down.stride - down.margin
+                row += (band * factors.terms + term) * down.dilation
+                is_real = (row >= 0) & (row < down.size)
+                sources.append((image + row * across.size * depth).where(is_real, blank))
+            target, ends = lines.words + index * lines.pitch, (low, high, span * depth)
+            k.call(_interleave, sources, zero, target, ends, factors=factors)
+
+        for channel in k.range(0, channels, k.lanes):
+            header = weights + channel * (HEADER_WORDS + len(taps))
+            first = at_most(channel, channels - count)
+            initial = first_sums(header, k.lanes, zero[0], factors, k.lanes)
+            filters = [
+                (header + (HEADER_WORDS + i) * k.lanes).load(k.lanes) for i in range(len(taps))
+            ]
+            written = k.variable(first)
+            for line in k.range(bottom - top):
+                words = lines.words + line * lines.each * lines.pitch + first
                 for pixel in k.range(stop - start):
-                    sums, words = initial, lines + first + pixel * across.stride * depth
+                    sums, window = initial, words + pixel * across.stride * depth
                     for tap, weight in zip(taps, filters, strict=True):
-                        sums = dot(sums, (words + tap).load(k.lanes), weight, factors)
-                    (totals + pixel * channels + first).store(sums)
-            corner = first_row, k.constant(0)
-            sink.finish(k, ending, totals, channels, corner, (stop - start, channels))
+                        sums = dot(sums, (window + tap).load(k.lanes), weight, factors)
+                    (totals + written.value).store(sums)
+                    written.value = written.value + channels
+        corner = (block.first_row + top * blocks.width + start) // fold, k.constant(0)
+        rows = (bottom - top) * (stop - start) // fold
+        sink.finish(k, ending, totals, channels * fold, corner, (rows, channels * fold))
 
 
 def _interleave(
-    k: Command,
+    k: Kernel,
     rows: Sequence[Pointer],
-    present: Sequence[Vec],
-    zero: Vec,
+    zero: Pointer,
     line: Pointer,
     ends: tuple[Vec, Vec, Vec],
+    *,
     factors: Factors,
 ) -> None:
     """A word from the rows for each place between the first two `ends`, and margins to the end."""
     low, high, length = ends
-    shifts = [32 // factors.terms * i for i in range(len(rows))]
-    point, flip = (
-        converted(zero, factors.inputs).to(U8).to(I32),
-        sign_flip(zero.dtype, factors.inputs),
-    )
-    kept = changed = margin = k.constant(0, I32)
-    for is_real, shift in zip(present, shifts, strict=True):
-        kept |= select(is_real, point.like(0xFF), 0) << shift
-        changed |= select(is_real, flip, point) << shift
-        margin |= point << shift
-    fill_over(k, line, low, margin.splat(k.lanes))
-    for start, lanes in cover(k, high - low, (k.lanes, 1)):
-        word = k.constant(0, I32, lanes)
-        for row, shift in zip(rows, shifts, strict=True):
-            word |= (row + low + start).cast(U8).load(lanes).to(I32) << shift
-        (line + low + start).store(word & kept ^ changed)
-    fill_over(k, line + high, length - high, margin.splat(k.lanes))
+    margin = converted(zero[0], factors.inputs).splat(k.lanes * factors.terms).bitcast(I32)
+    fill_over(k, line, low, margin)
+    for start, lanes in cover(k, high - low, (max(2 * k.lanes, 16), 1)):
+        parts = [(row + low + start).load(lanes) for row in rows]
+        if lanes == 1:
+            for term, part in enumerate(parts):
+                (line + low + start).cast(factors.inputs)[term] = converted(part, factors.inputs)
+            continue
+        order = [i // len(rows) + i % len(rows) * lanes for i in range(lanes * len(rows))]
+        mixed = joined(parts).shuffle(order)
+        (line + low + start).store(converted(mixed, factors.inputs).bitcast(I32))
+    fill_over(k, line + high, length - high, margin)

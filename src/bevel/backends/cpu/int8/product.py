@@ -13,10 +13,11 @@ from bevel.backends.tensor import typical
 from bevel.dims import Dim, ceil_div, maximum, minimum, product
 from bevel.jit.commands import Command
 from bevel.jit.memory import Pointer
-from bevel.jit.values import I32, I64, U8, Vec, at_most, select
+from bevel.jit.values import I32, I64, Vec, at_most, select
 
 _BLOCK_COLUMNS = 64
 _BLOCK_SUMS = 4096
+_ADDRESSES = 4
 # Each block of rows reads all the weights, so blocks are taller where those leave the cache.
 _CACHED_WEIGHT_BYTES = 128 << 10
 
@@ -93,7 +94,7 @@ def multiply(
         offsets,
         Grid(rows, block_rows, columns, block_columns, parts, pitch, group_columns, fold),
         s.scratch(block_rows * pitch, I32),
-        s.scratch(block_rows + tile.rows + runs, I64),
+        s.scratch(runs + block_rows + tile.rows + _ADDRESSES, I64),
         out.sink,
         items=groups * ceil_div(rows, block_rows) * parts,
         cost=minimum(rows, block_rows) * cycles,
@@ -118,17 +119,19 @@ def _integer_product(
 ) -> None:
     width, size = tile.vectors * k.lanes, windows.x.dtype.itemsize
     count = k.constant(math.prod(windows.taps))
-    for run in k.range(count):
-        places[run] = k.dot(k.unravel(run, windows.taps), windows.tap_strides) * size
+    last = k.variable(0)
+    for run in k.range(1, count):
+        start = k.dot(k.unravel(run, windows.taps), windows.tap_strides) * size
+        places[run], last.value = start - last.value, start
     down = (grid.rows + grid.block_rows - 1) // grid.block_rows
     for item in k.items():
         group, block, part = k.unravel(item, [0, down, grid.parts])
         row, column = block * grid.block_rows, part * grid.block_columns
         rows = at_most(grid.rows - row, grid.block_rows)
         columns = select(part == grid.parts - 1, grid.columns - column, grid.block_columns)
-        _find_rows(k, windows, row, rows, places + count, tile.rows)
-        x = (windows.x + group * windows.group_stride).cast(U8)
-        runs = Runs(x, places + count, rows, places, count, panels.length)
+        of_group = windows._replace(x=windows.x + group * windows.group_stride)
+        _find_rows(k, of_group, row, rows, places + count, tile.rows)
+        runs = Runs(places + count, rows, places, count, panels.length)
         first = group * ((grid.columns + width - 1) // width) + column // width
         for index in k.range((columns + width - 1) // width):
             panel = panels.at(k, first + index, count, windows.zero, tile)
@@ -146,14 +149,17 @@ def _integer_product(
 def _find_rows(
     k: Command, windows: Windows, first: Vec, count: Vec, out: Pointer, spare: int
 ) -> None:
-    """The offset in bytes of each row's window, and of the last row's `spare` more times."""
+    """The address of each row's window, and that of the last row's `spare` more times."""
     size, done = windows.x.dtype.itemsize, k.variable(0)
     with k.repeat_while(lambda: done.value < count):
         position = k.unravel(first + done.value, windows.image)
-        start, step = k.dot(position, windows.strides) * size, windows.strides[-1] * size
+        start = (windows.x + k.dot(position, windows.strides)).address
         along = at_most(count - done.value, windows.image[-1] - position[-1])
-        for i in k.range(along):
-            out[done.value + i] = start + i * step
+        step = windows.strides[-1] * size
+        addresses = k.variable(k.constant([*range(_ADDRESSES)], I64) * step + start)
+        for i in k.range(0, along, _ADDRESSES):
+            (out + done.value + i).store(addresses.value)
+            addresses.value = addresses.value + _ADDRESSES * step
         done.value = done.value + along
     for extra in range(spare):
         out[count + extra] = out[count - 1]

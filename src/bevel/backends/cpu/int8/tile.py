@@ -10,7 +10,7 @@ from bevel.jit.dot import NARROW, Factors, dot, narrow_dot
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Pointer
 from bevel.jit.target import Target
-from bevel.jit.values import I32, I64, Vec, select
+from bevel.jit.values import I32, I64, U8, Vec, select
 
 # Each row needs a register for its address.
 _MOST_ROWS = 6
@@ -34,13 +34,12 @@ class Tile(NamedTuple):
 class Runs(NamedTuple):
     """Where a panel's inputs are: each of `rows` has a window of `count` runs of `length` words.
 
-    `starts` and `offsets` count bytes, from `x` to each row, and from there to each run.
+    `starts` has each window's address, and `gaps` the bytes to each run's start from the last's.
     """
 
-    x: Any
     starts: Any
     rows: Any
-    offsets: Any
+    gaps: Any
     count: Any
     length: Any
 
@@ -67,16 +66,21 @@ def panel_sums(
     whole = runs.rows - select(3 * rest <= tile.rows, rest, 0)
     for rows, start, stop in ((tile.rows, 0, whole), (1, whole, runs.rows)):
         for row in k.range(start, stop, rows):
-            windows = [runs.x + runs.starts[row + i] for i in range(rows)]
+            inputs = [k.variable(runs.starts[row + i]) for i in range(rows)]
             firsts = [(panel.first_sums + v).load(k.lanes) for v in range(0, width, k.lanes)]
-            sums = [[k.variable(first) for first in firsts] for _ in windows]
-            for run in k.range(runs.count):
-                inputs = [window + runs.offsets[run] for window in windows]
-                for step in _steps(k, panel, run, runs.length, width):
+            sums, run = [[k.variable(first) for first in firsts] for _ in inputs], k.variable(0)
+            with k.repeat() as leave_if:
+                pointers = [Pointer.at(address.value, U8) for address in inputs]
+                for step in _steps(k, panel, run.value, runs.length, width):
                     if rows > 1:
                         Pointer.at(ahead.value, I32).prefetch(2)
                         ahead.value = ahead.value + pace * len(step)
-                    _add_products(k, sums, inputs, step, tile.factors)
+                    _add_products(k, sums, pointers, step, tile.factors)
+                run.value = run.value + 1
+                leave_if(run.value == runs.count)
+                gap = runs.gaps[run.value]
+                for address in inputs:
+                    address.value = address.value + gap
             for totals in sums:
                 for index, total in enumerate(totals):
                     (out + written.value + index * k.lanes).store(total.value)
