@@ -12,23 +12,24 @@ _TO_INTEGERS = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256"}
 _PACK = {4: "sse2.pack{}.128", 8: "avx2.pack{}"}
 
 
-def rounded_bytes(floats: Sequence[Vec], zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
-    """`clamp(round(x) + zero, low, high)` of one, two or four vectors, as one vector of bytes.
+def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
+    """`clamp(round(x) + zero, low, high)`, for an `x` as long as one, two or four vectors.
 
     The three scalars are floats that `dtype` holds. Ties go to even, and NaN gives `low`.
     """
-    lanes = floats[0].lanes
-    if not (zero.function.target.is_x86 and lanes in _PACK):
-        clamped = (at_most(at_least(low - zero, x), high - zero) for x in floats)
-        steps = joined([(x + _ROUNDER).bitcast(I32) for x in clamped])
+    target = x.function.target
+    lanes = target.lanes
+    if not (target.is_x86 and lanes in _PACK):
+        steps = (at_most(at_least(low - zero, x), high - zero) + _ROUNDER).bitcast(I32)
         return steps.to(dtype) + zero.to(I32).to(dtype)
 
     def packed(name: str, narrower: DType, first: Vec, second: Vec) -> Vec:
         return call_intrinsic("x86." + _PACK[lanes].format(name), narrower, first, second)
 
     # NaN and what is far too low convert to the least integer, and each packing saturates.
+    floats = [x.shuffle(range(start, start + lanes)) for start in range(0, x.lanes, lanes)]
     convert = "x86." + _TO_INTEGERS[lanes]
-    words = [call_intrinsic(convert, I32, at_most(x, high - zero)) for x in floats]
+    words = [call_intrinsic(convert, I32, at_most(part, high - zero)) for part in floats]
     pairs = [words[i : i + 2] for i in range(0, len(words), 2)]
     halves = [
         intrinsic("sadd.sat", packed("ssdw", I16, pair[0], pair[-1]), zero.to(I16))

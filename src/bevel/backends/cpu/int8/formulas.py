@@ -16,6 +16,12 @@ class Rounding(NamedTuple):
     high: Any
 
 
+def has_polynomial(formula: Formula) -> bool:
+    """Whether a recipe's formula has one, and no constant that is as wide as one vector."""
+    ops = {step.op for step in formula.steps}
+    return "Constant" not in ops and not ops.isdisjoint(("Gelu", "Sigmoid", "Tanh", "Exp", "Erf"))
+
+
 def without_addend(formula: Formula, sums: int, operands: int) -> tuple[Formula, int] | None:
     """If the sums are only added to another operand: the formula after that, and the operand."""
     readers = [step for step in formula.steps if sums in step.args]

@@ -5,7 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.int8.formulas import Rounding, without_addend, without_rounding
+from bevel.backends.cpu.int8.formulas import (
+    Rounding,
+    has_polynomial,
+    without_addend,
+    without_rounding,
+)
 from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import reshaped, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import Recipe, evaluate
@@ -15,8 +20,8 @@ from bevel.backends.tensor import Tensor, typical
 from bevel.dims import Dim, product
 from bevel.graph import Array, Node, Shape, Value, present
 from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Chunk, Pointer, first_lanes
-from bevel.jit.rounding import rounded_bytes
+from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
+from bevel.jit.rounding import joined, rounded_bytes
 from bevel.jit.values import I32, Vec
 from bevel.ops.fused import Formula
 
@@ -168,34 +173,35 @@ class Sink(NamedTuple):
     ) -> None:
         """Writes a block of results, whose first row and column are `corner`."""
         result, *operands = self.planes
-        numbers = [number.splat(k.lanes) for number in self.numbers]
-
-        def read(plane: Plane, start: Pointer, chunk: Chunk) -> Vec:
-            return _resized(chunk.load(start, stride=plane.column_step), k.lanes)
-
         for column, width in cover(k, sizes[1], ending.widths):
-            count, starts = min(width, k.lanes), range(0, width, k.lanes)
-            live = None if count == k.lanes else first_lanes(k.constant(count), k.lanes)
+            # A polynomial's steps wait for each other, so a strip's vectors take turns at them.
+            lanes = max(width, k.lanes) if has_polynomial(ending.formula) else k.lanes
+            count, starts = min(width, lanes), range(0, width, lanes)
+            live = None if count == lanes else first_lanes(k.constant(count), lanes)
+            numbers = [number.splat(lanes) for number in self.numbers]
             chunks = [Chunk(corner[1] + column + start, count) for start in starts]
             shared = [
-                [read(p, p.first, chunk) if p and p.stride is None else None for p in operands]
+                [_read(p, 0, chunk, lanes) if p and p.stride is None else None for p in operands]
                 for chunk in chunks
             ]
             for row in k.range(sizes[0]):
                 finished, place = [], corner[0] + row
                 for start, chunk, known in zip(starts, chunks, shared, strict=True):
-                    total = (sums + row * pitch + column + start).load(k.lanes)
+                    total = (sums + row * pitch + column + start).load(lanes)
                     values = [
-                        total if p is None else read(p, p.row(place), chunk) if x is None else x
+                        total if p is None else _read(p, place, chunk, lanes) if x is None else x
                         for p, x in zip(operands, known, strict=True)
                     ]
                     finished.append(evaluate(k, ending.formula, values, numbers, live))
+                whole = joined(finished)
                 if self.rounding:
-                    whole = rounded_bytes(finished, *self.rounding, result.first.dtype)
-                    (result.row(place) + chunks[0].start).store(_resized(whole, width))
-                else:
-                    for chunk, x in zip(chunks, finished, strict=True):
-                        chunk.store(result.row(place), _resized(x, count))
+                    whole = rounded_bytes(whole, *self.rounding, result.first.dtype)
+                (result.row(place) + chunks[0].start).store(_resized(whole, width))
+
+
+def _read(plane: Plane, row: Index, chunk: Chunk, lanes: int) -> Vec:
+    start = plane.first if plane.stride is None else plane.row(row)
+    return _resized(chunk.load(start, stride=plane.column_step), lanes)
 
 
 def _resized(x: Vec, lanes: int) -> Vec:

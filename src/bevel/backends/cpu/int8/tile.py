@@ -63,7 +63,7 @@ def panel_sums(
     ahead = k.variable((panel.words + end * width).address)
     pace = k.constant(4 * width) // (runs.rows // tile.rows + 1) + 1
     rest, written = runs.rows % tile.rows, k.variable(0)
-    whole = runs.rows - select(3 * rest <= tile.rows, rest, 0)
+    whole = runs.rows - select(2 * rest <= tile.rows, rest, 0)
     for rows, start, stop in ((tile.rows, 0, whole), (1, whole, runs.rows)):
         for row in k.range(start, stop, rows):
             inputs = [k.variable(runs.starts[row + i]) for i in range(rows)]
