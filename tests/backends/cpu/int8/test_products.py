@@ -87,6 +87,8 @@ def test_convolutions_are_exact_on_every_target(target, shape, filters, options)
         ((2, 3, 5, 4), (6, 1, 2, 2), {"group": 3, "dilations": [2, 2], "free": (0, 2, 3)}),
         ((1, 2, 900), (2, 1, 7), {"group": 2, "pads": [6, 0], "dtypes": (U8, U8), "w_zero": 9}),
         ((1, 300, 3, 50), (300, 1, 3, 3), {"group": 300, "pads": [1] * 4, "threads": 3}),
+        ((1, 4, 3, 8), (8, 2, 1, 1), {"group": 2}),
+        ((1, 8, 23, 9), (8, 1, 5, 3), {"group": 8, "strides": [2, 1], "pads": [2, 1, 2, 1]}),
         ((2, 5, 23), (1, 5, 3), {"dilations": [3], "pads": [1, 2], "free": (0, 2)}),
         ((2, 2, 3, 4, 5), (3, 2, 2, 2, 2), {"pads": [1, 0, 1, 0, 1, 0], "strides": [2, 1, 1]}),
         (

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bevel.backends.cpu.int8.panels import packed
-from bevel.backends.cpu.int8.product import Offsets, Windows, multiply
+from bevel.backends.cpu.int8.product import Offsets, Source, Windows, multiply
 from bevel.backends.cpu.int8.results import Results
 from bevel.backends.cpu.int8.staging import staged
 from bevel.backends.cpu.schedule import Schedule
@@ -33,13 +33,17 @@ def convolve(
     (out, bias), (*taps, length) = out.without_bias(), weights.shape[1:]
     tile, panels = packed(s.target, weights.reshape(groups, -1, math.prod(taps), length), bias)
     has_margins = any(amount != 0 for amount in (*frame.pads_before, *frame.pads_after))
-    if has_margins or x.dtype != tile.factors.inputs or length % tile.factors.terms:
+    is_matrix = groups == 1 and not has_margins and {*frame.kernel, *frame.strides} == {1}
+    # Layers that are staged whole get a source too, so that all have one kernel.
+    source = None if x.dtype == tile.factors.inputs else Source(x, length if is_matrix else 0)
+    needs_staging = not is_matrix if source else length % tile.factors.terms
+    if has_margins or needs_staging:
         x = staged(s, x, zero, tile.factors.inputs, frame.pads_before, frame.pads_after)
 
     steps = (1, *frame.strides[:-1], stride)
     strides = tuple(a * b for a, b in zip(x.strides[:-1], steps, strict=True))
     tap_strides = tuple(a * b for a, b in zip(x.strides[1:-1], frame.dilations, strict=True))
-    windows = Windows(x, zero, out.image, strides, tuple(taps), tap_strides, depth)
+    windows = Windows(x, zero, out.image, strides, tuple(taps), tap_strides, depth, source)
     multiply(s, windows, tile, panels, groups, out, offsets)
 
 

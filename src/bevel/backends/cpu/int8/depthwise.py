@@ -67,7 +67,7 @@ def convolve_depthwise(
 
     stride, extent = frame.strides[1] * fold, frame.extents[1] + fold - 1
     most_pixels = max(_BLOCK_BYTES // (4 * each * depth * stride), _LEAST_PIXELS)
-    cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 4 * stride) // 2
+    cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 4 * stride) // 3
     blocks, extra = Blocks.over(out.image, s.threads, cycles, most_pixels), bands[-1] + 1 - each
     pitch = (((blocks.block_width - 1) * stride + extent) * depth // lanes + 2) * lanes
     count = minimum(blocks.height, blocks.block_height) * each + extra

@@ -5,14 +5,14 @@ widening costs as much as multiplying, words get partners with which they can sh
 trained filters few words need cutting, and most find a partner.
 """
 
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from bevel.graph import Array
 from bevel.jit.dot import LARGEST_NARROW_SUM
-from bevel.jit.values import I8, I32, U8, U16
+from bevel.jit.values import I8, I16, I32, U8, U16
 
 # With more words than this for each, products of 16-bit numbers are quicker.
 _MOST_GROWTH = 1.4
@@ -63,12 +63,15 @@ def _cut(words: Array, places: Array, chosen: Array) -> tuple[Array, Array]:
 
 def _reach(words: Array) -> Array:
     """For each 16-bit sum, the total of its positive weights and that of its negative ones."""
-    positive = words & ~(words >> 7)
-    sides = positive.view(U16), (positive - words).view(U16)
-    up, down = ((both & 0xFF) + (both >> 8) for both in sides)
-    # Twice -128 would not fit a byte.
-    reach: Array = up | (down - (down >> 8)) << 8
-    return reach.view(U8)
+    return _reaches().take(words.view(U16), mode="wrap").view(U8)
+
+
+@cache
+def _reaches() -> Array:
+    """`_reach` of every two weights, as 16 bits."""
+    weights = np.arange(256, dtype=U8).view(I8).astype(I16)
+    up, down = (np.add.outer(side, side) for side in (weights.clip(0), (-weights).clip(0)))
+    return np.stack([up, down], axis=-1).clip(max=255).astype(U8).view(U16).reshape(-1)
 
 
 def _any(flags: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from bevel.backends.cpu.int8.blocks import shared_size
 from bevel.backends.cpu.int8.panels import Panels
 from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
+from bevel.backends.cpu.int8.staging import convert_row
 from bevel.backends.cpu.int8.tile import Runs, Tile, panel_sums
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
@@ -22,10 +23,18 @@ _ADDRESSES = 4
 _CACHED_WEIGHT_BYTES = 128 << 10
 
 
+class Source(NamedTuple):
+    """Dense rows of `depth` bytes, of another type than the tile takes."""
+
+    rows: Any
+    depth: Any
+
+
 class Windows(NamedTuple):
     """The left factor. Its rows are the pixels of `image`, and each has a run for each of `taps`.
 
     Strides count elements of `x`. Without a `zero` point, it has been taken off already.
+    If `source` has a depth, blocks of its rows are converted into `x`, which is then scratch.
     """
 
     x: Any
@@ -35,6 +44,7 @@ class Windows(NamedTuple):
     taps: tuple[Any, ...] = (1, 1)
     tap_strides: tuple[Any, ...] = (0, 0)
     group_stride: Any = 0
+    source: Source | None = None
 
 
 class Offsets(NamedTuple):
@@ -76,16 +86,19 @@ def multiply(
     block_columns = math.lcm(width, strip, _BLOCK_COLUMNS)
     parts = maximum(columns // block_columns, 1)
     pitch = ceil_div(maximum(columns - (parts - 1) * block_columns, 1), width) * width
-    fold = out.foldable(strip) if pitch == out.channels and offsets is None else 1
+    fold = out.foldable(strip) if pitch == columns == out.channels and offsets is None else 1
 
     words = runs * panels.length
-    cycles = (words * tile.factors.instructions + out.cycles) * (pitch // lanes) // 2
+    cycles = (words * tile.factors.instructions + out.cycles) * (pitch // lanes) // 3
     is_cached = typical(4 * words * columns * groups) <= _CACHED_WEIGHT_BYTES
     tallest = _BLOCK_SUMS * (1 if is_cached else 2) // min(typical(pitch), 2 * block_columns)
     tallest_now = shared_size(tallest, rows * parts * groups, s.threads, typical(cycles))
     multiple, some = math.lcm(tile.rows, fold), maximum(rows, 1)
     block_rows = ceil_div(ceil_div(some, ceil_div(some, tallest_now)), multiple) * multiple
     group_columns = 0 if out.is_stack else columns
+    if windows.source and windows.source.depth != 0:
+        room = block_rows * windows.source.depth + tile.factors.terms
+        windows = windows._replace(x=s.scratch(room, tile.factors.inputs))
     out = out.folded(fold)
     s.launch(
         _integer_product,
@@ -129,8 +142,12 @@ def _integer_product(
         row, column = block * grid.block_rows, part * grid.block_columns
         rows = at_most(grid.rows - row, grid.block_rows)
         columns = select(part == grid.parts - 1, grid.columns - column, grid.block_columns)
-        of_group = windows._replace(x=windows.x + group * windows.group_stride)
-        _find_rows(k, of_group, row, rows, places + count, tile.rows)
+        x, source = windows.x + group * windows.group_stride, windows.source
+        if source is not None:
+            with k.when((source.depth > 0) & ((item == k.begin) | (part == 0))):
+                k.call(convert_row, source.rows + row * source.depth, x, rows * source.depth)
+            x += -row * source.depth
+        _find_rows(k, windows._replace(x=x), row, rows, places + count, tile.rows)
         runs = Runs(places + count, rows, places, count, panels.length)
         first = group * ((grid.columns + width - 1) // width) + column // width
         for index in k.range((columns + width - 1) // width):

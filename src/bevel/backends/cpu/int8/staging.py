@@ -60,7 +60,7 @@ def staged(
     return rows.view((batch, *planes, width, channels), (*rows.strides[:-1], channels, 1))
 
 
-def _convert_row(k: Kernel, source: Pointer, target: Pointer, count: Vec) -> None:
+def convert_row(k: Kernel, source: Pointer, target: Pointer, count: Vec) -> None:
     widest = 4 * k.lanes // target.dtype.itemsize
     for start, lanes in cover(k, count, (widest, widest // 4, 1)):
         (target + start).store(converted((source + start).load(lanes), target.dtype))
@@ -68,7 +68,7 @@ def _convert_row(k: Kernel, source: Pointer, target: Pointer, count: Vec) -> Non
 
 def _convert(k: Command, x: Pointer, out: Pointer, size: Vec) -> None:
     start = k.begin * _BLOCK
-    _convert_row(k, x + start, out + start, at_most(k.end * _BLOCK, size) - start)
+    k.call(convert_row, x + start, out + start, at_most(k.end * _BLOCK, size) - start)
 
 
 def _pad(
@@ -92,5 +92,5 @@ def _pad(
         target = out + item * (width + _SLACK)
         fill_over(k, target, select(inside, left, width), filler)
         with k.when(inside):
-            _convert_row(k, x + row * middle, target + left, middle)
+            k.call(convert_row, x + row * middle, target + left, middle)
             fill_over(k, target + left + middle, right, filler)
