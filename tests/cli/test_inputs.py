@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import bevel
 from bevel.cli import main
 from bevel.graph import Quantization
-from tests.support import assert_close, onnx_bytes, random_floats, run_onnxruntime
+from tests.support import assert_close, onnx_bytes, onnx_model, random_floats, run_onnxruntime
 from tests.support.tflite import run_litert
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -179,6 +179,19 @@ def test_run_reads_what_save_inputs_writes(make):
     assert main(again.split()) == 0
     with np.load("y.npz") as actual, np.load("p.outputs.npz") as expected:
         np.testing.assert_array_equal(actual["y"], expected["y"], strict=True)
+
+
+@pytest.mark.parametrize(("keys", "known"), [("string", '["1", "2"]'), ("int64", "[1, 2]")])
+def test_a_maps_keys_have_the_type_that_the_model_takes(keys, known):
+    model = onnx_model(f"""g (map({keys}, float) x) => (y) {{
+        y = ai.onnx.ml.DictVectorizer<{keys}_vocabulary = {known}>(x)
+    }}""")
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    np.savez("x.npz", **{"x/2": 0.5})
+    assert main(["run", "m.onnx", "--input=x.npz", "--save=y.npz"]) == 0
+    with np.load("y.npz") as results:
+        assert results["y"].tolist() == [[0, 0.5]]
 
 
 def test_a_folder_of_images_is_run_again_when_their_options_change(capsys):

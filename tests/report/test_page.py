@@ -25,6 +25,7 @@ onload = () => {
     active: all("script, img, link, [src], [href]").length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     partitions: all(".partition").map(x => getComputedStyle(x).borderLeftColor),
+    names: all(".name").map(x => x.textContent),
     copies: all(".copy").length,
     timed: all(".timing").map(x => x.getBoundingClientRect().width),
     maps: all("svg:has(.buffer)").map(svg => [svg.getBoundingClientRect(), boxes(svg)]),
@@ -88,3 +89,9 @@ def test_the_timeline_shows_each_kernels_share(shown):
     profile, page = shown
     shares = [width / sum(page["timed"]) for width in page["timed"]]
     assert shares == pytest.approx([t.seconds / profile.seconds for t in profile.timings], abs=0.01)
+
+
+def test_the_boxes_of_an_arena_are_labelled(shown):
+    _, page = shown
+    assert len(page["names"]) == sum(len(boxes) for _, boxes in page["maps"])
+    assert any(name.endswith(", 16.4 kB") for name in page["names"])

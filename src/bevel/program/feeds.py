@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -33,11 +34,20 @@ class QuantizedPort(Port):
     __slots__ = ()
 
 
+class WordMapPort(Port):
+    """A map whose keys are strings."""
+
+    __slots__ = ()
+
+
 def port_of(value: Value) -> Port:
     type = value.type
     dims = (str(dim) if isinstance(dim, Expr) else dim for dim in type.shape or ())
     shape = None if type.shape is None else tuple(dims)
-    kind = QuantizedPort if value.producer is None and _is_quantized(value) else Port
+    is_quantized = value.producer is None and _is_quantized(value)
+    kind: builtins.type[Port] = QuantizedPort if is_quantized else Port
+    if type.container and any("string_vocabulary" in node.attributes for node in value.readers):
+        kind = WordMapPort
     has_default = value.data is not None
     return kind(value.name, type.dtype, shape, type.container, has_default, quantization_of(value))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bevel.errors import BevelError, printable, quoted
 from bevel.graph import Array
-from bevel.program.feeds import Port, check_names
+from bevel.program.feeds import Port, WordMapPort, check_names
 from bevel.tools.feeds.fitting import fit, read_raw
 from bevel.tools.feeds.images import read_image
 from bevel.tools.feeds.kinds import Kind, kind_of
@@ -73,7 +73,7 @@ class FeedReader:
                 names = {entry.name for entry in parts}
                 entries = [entry for entry in entries if entry.name not in names]
                 with _about(path, port):
-                    entries.append(Entry(path, port.name, _gathered(arrays, port.container)))
+                    entries.append(Entry(path, port.name, _gathered(arrays, port)))
         return entries
 
     def _placed(self, entries: list[Entry], free: Sequence[str]) -> Iterator[Entry]:
@@ -121,15 +121,16 @@ def _suits(port: Port, kind: Kind) -> bool:
     return holds_signal and port.shape != () and (rank >= 3 if kind is Kind.IMAGE else rank <= 3)
 
 
-def _gathered(arrays: Mapping[str, Array], container: str) -> Any:
+def _gathered(arrays: Mapping[str, Array], port: Port) -> Any:
     """The reverse of `flattened`. The one key of a container with nothing in it is empty."""
-    outermost, _, inner = container.partition(" ")
+    outermost, _, inner = port.container.partition(" ")
     if list(arrays) == [""]:
         return {"optional": None, "sequence": [], "map": {}}[outermost]
     if outermost == "optional":
-        return _gathered(arrays, inner)
+        return _gathered(arrays, port._replace(container=inner))
     if outermost == "map":
-        are_numbers = all(re.fullmatch(r"-?[1-9][0-9]*|0", key) for key in arrays)
+        are_numbers = all(re.fullmatch(r"-?[0-9]+", key) for key in arrays)
+        are_numbers = are_numbers and not isinstance(port, WordMapPort)
         return {int(key) if are_numbers else key: array for key, array in arrays.items()}
     places = [str(place) for place in range(len(arrays))]
     if inner or set(places) != set(arrays):
