@@ -1,10 +1,11 @@
-"""The C library's mathematics, lane by lane, for what is too rare to have a polynomial."""
+"""The C library's mathematics, lane by lane, for what is too rare to have vector code."""
 
-from bevel.jit.values import F32, Vec, element_type, unify
+from bevel.jit.across import any_lane
+from bevel.jit.values import F32, Vec, element_type, select, unify
 
 
 def libm(name: str, *operands: Vec) -> Vec:
-    """`name` is that of the float64 function: "asinh", "pow"."""
+    """`name` is that of the float64 function: "fmod", "pow"."""
     args = unify(*operands)
     result = args[0]
     function, dtype, element = result.function, result.dtype, element_type(result.dtype)
@@ -17,3 +18,16 @@ def libm(name: str, *operands: Vec) -> Vec:
         ref = function.external(element, name, [(element, x.lane(lane).ref) for x in args])
         result = result.with_lane(lane, Vec(function, ref, dtype))
     return result
+
+
+def libm_where(condition: Vec, name: str, x: Vec, otherwise: Vec) -> Vec:
+    """The function in the lanes of `condition`. It is not called if there are none."""
+    function = x.function
+    slot, rare, end = function.allocate(x.type), function.name(), function.name()
+    function.do(f"store {otherwise.typed}, ptr {slot}")
+    function.do(f"br {any_lane(condition).typed}, label {rare}, label {end}")
+    function.start(rare)
+    function.do(f"store {select(condition, libm(name, x), otherwise).typed}, ptr {slot}")
+    function.do(f"br label {end}")
+    function.start(end)
+    return x.derived(f"load {x.type}, ptr {slot}")

@@ -43,6 +43,11 @@ def cos(x: Vec) -> Vec:
     return sine_of_turns(_turns(x) + 0.25).to(F32)
 
 
+def tan(x: Vec) -> Vec:
+    turns = _turns(x)
+    return select(x == 0, x, (sine_of_turns(turns) / sine_of_turns(turns + 0.25)).to(F32))
+
+
 def _log(x: Vec) -> Vec:
     """Of a positive, finite float64: 2 atanh((m - 1) / (m + 1)) for its mantissa m."""
     bits = x.bitcast(I64)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from bevel.backends.cpu.kernels.conversions import convert, is_convertible
 from bevel.backends.cpu.registry import ARITHMETIC, FLOATS, INTEGERS, NUMBERS
 from bevel.graph import DType, Node, present
-from bevel.jit import vector_math, wide_math
+from bevel.jit import arc_math, double_math, vector_math, wide_math
 from bevel.jit.across import fold_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
@@ -32,6 +32,7 @@ from bevel.jit.values import (
 )
 
 F = TypeVar("F", bound=Callable[..., Vec])
+Unary = Callable[[Vec], Vec]
 
 _DIVISIONS = ("Div", "Mod")
 # What a command that evaluates a formula says when its check fails.
@@ -95,13 +96,12 @@ def apply_step(
     return FUNCTIONS[op].compute(*args, **attributes)
 
 
-def _transcendental(op: str, single: Callable[[Vec], Vec], cycles: int) -> Callable[[Vec], Vec]:
-    """A polynomial on float32, and the C library's function on float64."""
+def _transcendental(op: str, single: Unary, double: Unary, cycles: int) -> Unary:
+    return function(op, cycles=cycles)(lambda x: single(x) if x.dtype == F32 else double(x))
 
-    def compute(x: Vec) -> Vec:
-        return single(x) if x.dtype == F32 else libm(op.lower(), x)
 
-    return function(op, cycles=cycles)(compute)
+def _in_float64(double: Unary, x: Vec) -> Vec:
+    return double(x.to(F64)).to(x.dtype)
 
 
 function("Cast", ARITHMETIC)(convert)
@@ -133,14 +133,17 @@ for _prefix, _dtypes in (("", frozenset({BOOL})), ("Bitwise", INTEGERS)):
     function(_prefix + "Or", _dtypes)(Vec.__or__)
     function(_prefix + "Xor", _dtypes)(Vec.__xor__)
 
-exp = _transcendental("Exp", vector_math.exp, 8)
-log = _transcendental("Log", vector_math.log, 10)
-_transcendental("Erf", vector_math.erf, 10)
-tanh = _transcendental("Tanh", vector_math.tanh, 9)
-_transcendental("Sin", wide_math.sin, 50)
-_transcendental("Cos", wide_math.cos, 50)
-for _op in ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
-    function(_op, cycles=_LIBM_CYCLES)(partial(libm, _op.lower()))
+exp = _transcendental("Exp", vector_math.exp, double_math.exp, 8)
+log = _transcendental("Log", vector_math.log, double_math.log, 10)
+_transcendental("Erf", vector_math.erf, double_math.erf, 10)
+tanh = _transcendental("Tanh", vector_math.tanh, double_math.tanh, 9)
+_transcendental("Sin", wide_math.sin, double_math.sin, 50)
+_transcendental("Cos", wide_math.cos, double_math.cos, 50)
+_transcendental("Tan", wide_math.tan, double_math.tan, 70)
+for _op in ("Asin", "Acos", "Atan"):
+    function(_op, cycles=14)(getattr(arc_math, _op.lower()))
+for _op in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    function(_op, cycles=60)(partial(_in_float64, getattr(double_math, _op.lower())))
 
 function("Relu", NUMBERS)(lambda x: at_least(x, 0))
 function("PRelu", NUMBERS)(lambda x, slope: select(x < 0, x * slope, x))
@@ -161,7 +164,7 @@ def gelu(x: Vec, *, approximate: str) -> Vec:
         root = math.sqrt(8 / math.pi)
         return x * sigmoid(x * fma(x * x, 0.044715 * root, root))
     if x.dtype != F32:
-        return x * 0.5 * libm("erfc", x * -math.sqrt(0.5))
+        return x * 0.5 * double_math.erfc(x * -math.sqrt(0.5))
     # max(x, 0) - |x| Q(|x|), for the normal distribution's tail Q. At the limit, Q comes to 0.
     size = at_most(abs(x), _LAST_TAIL)
     exponent = vector_math.polynomial(size, _LOG2_TAIL)
