@@ -5,6 +5,7 @@ import numpy as np
 from bevel.dims import maximum, product
 from bevel.graph import Node, Shape, Value
 from bevel.ops import protos
+from bevel.ops.checks import axis_of
 from bevel.passes.lower.registry import lowering
 from bevel.passes.rewrite import Patch, Replacement
 
@@ -119,3 +120,21 @@ def non_zero(patch: Patch, x: Value) -> Value | None:
 def compress(patch: Patch, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x = patch.reshape(x, (x.size,)) if axis is None else x
     return patch.add("Gather", x, _nonzero_places(patch, condition), axis=axis or 0)
+
+
+@lowering("Unique")
+def unique(
+    patch: Patch, x: Value, *, node: Node, axis: int | None = None, sorted: int = 1
+) -> Replacement:
+    if x.dtype.kind not in "biuf":
+        return None
+    x = patch.reshape(x, (x.size,)) if axis is None else x
+    axis = axis_of(axis or 0, x.rank)
+    rows = patch.transpose(x, (axis, *(a for a in range(x.rank) if a != axis)))
+    rows = patch.reshape(rows, (rows.shape[0], product(rows.shape[1:])))
+    if x.dtype == np.bool_ or x.dtype == np.float16:
+        rows = patch.cast(rows, np.float32)
+    found = patch.add_node("bevel.Distinct", rows, sorted=sorted, outputs=4)
+    firsts, kinds, sizes, count = found.outputs
+    firsts, sizes = (patch.add("Slice", table, [0], count) for table in (firsts, sizes))
+    return [patch.add("Gather", x, firsts, axis=axis), firsts, kinds, sizes][: len(node.outputs)]

@@ -1,11 +1,12 @@
 """ArgMax, ArgMin and TopK. Among equal elements, the first ranks highest unless told otherwise."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from bevel.backends.cpu.kernels.columns import short_rows_turned
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.lines import Lines
 from bevel.backends.cpu.kernels.reductions import neutral
+from bevel.backends.cpu.kernels.sorting import Room, last_key, sort_best
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.registry import NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -14,8 +15,6 @@ from bevel.dims import minimum
 from bevel.graph import Node
 from bevel.jit.across import fold_lanes
 from bevel.jit.commands import Command
-from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Pointer
 from bevel.jit.values import I64, Vec, at_least, at_most, select
 from bevel.ops.checks import replaced
 
@@ -86,61 +85,16 @@ def top_k(
     order = [*(a for a in x.order if a != axis), axis]
     results = [s.allocate(dtype, shape, order) for dtype in (x.dtype, I64)]
     lines, count, kept = Lines.along(axis, x, *results), x.shape[axis], shape[axis]
-    items, cost = lines.items * minimum(kept, 1), 3 * count + 300 * kept
-    s.launch(_top_k, lines, count, kept, items=items, cost=cost, largest=bool(largest))
+    items, cost = lines.items * minimum(kept, 1), count + 100 * kept
+    room = Room.of(s, count, x.dtype)
+    s.launch(_top_k, lines, count, kept, room, items=items, cost=cost, largest=bool(largest))
     return results
 
 
-def _beats(a: Vec, b: Vec, largest: bool) -> Vec:
-    a, b = (a, b) if largest else (b, a)
-    return ~(a <= b) & (b == b)
-
-
-class _Heap(NamedTuple):
-    """Values and their indices, with the one that ranks lowest at the root."""
-
-    values: Pointer
-    indices: Pointer
-
-    def get(self, place: Vec | int) -> tuple[Vec, Vec]:
-        return self.values[place], self.indices[place]
-
-    def put(self, place: Vec, entry: tuple[Vec, Vec]) -> None:
-        self.values[place], self.indices[place] = entry
-
-
-def _sink(
-    k: Kernel, heap: _Heap, size: Vec, start: Vec, entry: tuple[Vec, Vec], *, largest: bool
-) -> None:
-    """Puts `entry` in place of the one at `start`, and restores the order below that."""
-
-    def outranks(a: tuple[Vec, Vec], b: tuple[Vec, Vec]) -> Vec:
-        return _beats(a[0], b[0], largest) | ~_beats(b[0], a[0], largest) & (a[1] < b[1])
-
-    place = k.variable(start)
-    with k.repeat_while(lambda: 2 * place.value + 1 < size):
-        left = 2 * place.value + 1
-        right = at_most(left + 1, size - 1)
-        lower = select(outranks(heap.get(left), heap.get(right)), right, left)
-        with k.when(outranks(heap.get(lower), entry)):
-            heap.put(place.value, entry)
-            k.stop()
-        heap.put(place.value, heap.get(lower))
-        place.value = lower
-    heap.put(place.value, entry)
-
-
-def _top_k(k: Command, lines: Lines, count: Vec, kept: Vec, *, largest: bool) -> None:
+def _top_k(k: Command, lines: Lines, count: Vec, kept: Vec, room: Room, *, largest: bool) -> None:
     for row, values, indices in lines.each(k):
-        heap = _Heap(values, indices)
-        for step in k.range(kept):
-            place = kept - 1 - step
-            k.call(_sink, heap, kept, place, (row[place], place), largest=largest)
-        for index in k.range(kept, count):
-            with k.when(_beats(row[index], values[0], largest)):
-                k.call(_sink, heap, kept, 0, (row[index], index), largest=largest)
-        for step in k.range(1, kept):
-            size = kept - step
-            displaced = heap.get(size)
-            heap.put(size, heap.get(0))
-            k.call(_sink, heap, size, 0, displaced, largest=largest)
+        limit = k.constant(last_key(row.dtype), room.entries.keys.dtype)
+        k.call(sort_best, room, k.stack(1, I64), row, count, kept, limit, descending=largest)
+        for place in k.range(kept):
+            index = room.entries.indices[place]
+            values[place], indices[place] = row[index], index
