@@ -22,6 +22,12 @@ def widened(x: Vec) -> Vec:
     return x.derived(f"fpext <{x.lanes} x half> {halves} to <{x.lanes} x float>", F32)
 
 
+def narrowed(x: Vec) -> Vec:
+    """Rounds float32 to float16, where the target `widens_float16`."""
+    halves = x.function.emit(f"fptrunc {x.typed} to <{x.lanes} x half>")
+    return x.derived(f"bitcast <{x.lanes} x half> {halves} to <{x.lanes} x i16>", F16)
+
+
 def multiplies_pairs(target: Target) -> bool:
     return "avx512bf16" in target.features or target.name.endswith("-emulated")
 

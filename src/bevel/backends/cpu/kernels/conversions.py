@@ -1,7 +1,8 @@
-"""Cast on vectors. The 16-bit floats travel as their bits, and are converted by integer steps."""
+"""Cast on vectors. The 16-bit floats travel as their bits, and may need integer steps."""
 
 from bevel.backends.cpu.registry import ARITHMETIC
 from bevel.graph import DType
+from bevel.jit.halves import F16, narrowed, widened, widens_float16
 from bevel.jit.values import F32, I32, I64, U16, U32, Vec, select
 
 _INFINITY = 0x7F800000
@@ -15,9 +16,14 @@ def is_convertible(dtype: DType) -> bool:
 def convert(x: Vec, dtype: DType) -> Vec:
     if x.dtype == dtype:
         return x
-    if x.dtype not in ARITHMETIC:
+    has_instruction = x.lanes > 1 and widens_float16(x.function.target)
+    if x.dtype == F16 and has_instruction:
+        x = widened(x)
+    elif x.dtype not in ARITHMETIC:
         bits = x.bitcast(U16).to(U32)
         x = (_from_float16(bits) if x.dtype.name == "float16" else bits << 16).bitcast(F32)
+    if dtype == F16 and has_instruction:
+        return narrowed(x.to(F32))
     if dtype not in ARITHMETIC:
         narrow = _to_float16 if dtype.name == "float16" else _to_bfloat16
         return narrow(x.to(F32).bitcast(U32)).to(U16).bitcast(dtype)

@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bevel.backends.cpu.kernels.walk import Plane, Walk
+from bevel.backends.cpu.kernels.shuffling import shuffled_copy
+from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor, coalesce, typical
+from bevel.backends.tensor import Tensor, typical
 from bevel.dims import Dim, Expr
-from bevel.jit.across import transpose
 from bevel.jit.commands import Command
-from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk
-from bevel.jit.values import BOOL, Vec, at_most
-
-_TRANSPOSED_BLOCK = 64
+from bevel.jit.values import Vec
 
 
 def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
@@ -22,22 +19,9 @@ def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
     if source == target:
         return
     tensors = [target.as_bits(), source.broadcast_to(target.shape).as_bits()]
+    if shuffled_copy(s, tensors[1], tensors[0]):
+        return
     walk = Walk.over(tensors, target.order)
-    ordered = [tensor.permute(target.order) for tensor in tensors]
-    sizes, strides = coalesce(ordered[0].shape, [tensor.strides for tensor in ordered])
-    if (
-        target.dtype.itemsize == 4
-        and 1 in strides[1][:-1]
-        and strides[0][-1] == 1
-        and strides[1][-1] not in (0, 1)
-    ):
-        across = strides[1].index(1)
-        axes = [a for a in range(len(sizes) - 1) if a != across] + [across, len(sizes) - 1]
-        if min(typical(sizes[across]), typical(sizes[-1])) >= s.target.lanes // 2:
-            sizes, *strides = ([dims[a] for a in axes] for dims in (sizes, *strides))
-            walk = Walk.of(tensors, sizes, strides, _TRANSPOSED_BLOCK, _TRANSPOSED_BLOCK)
-            s.launch(_transposing_copy, walk, items=walk.items, cost=walk.block_size)
-            return
     s.launch(_copy, walk, items=walk.items, cost=walk.block_size // 2)
 
 
@@ -120,24 +104,3 @@ def _copy(k: Command, walk: Walk) -> None:
                     for column in k.range(start, columns & -width, width):
                         chunk = Chunk(column, width)
                         chunk.store(target.row(row), source.load(row, chunk))
-
-
-def _transposing_copy(k: Command, walk: Walk) -> None:
-    for (target, source), rows, columns in walk.blocks(k):
-        k.call(transpose_plane, Plane(source.first, source.step), target, columns, rows)
-
-
-def transpose_plane(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Vec) -> None:
-    """`target[j][i] = source[i][j]`, a square of vectors at a time."""
-    for down in k.chunks(rows):
-        for across in k.chunks(columns):
-            lines = [down.start + i for i in range(k.lanes)]
-            if down.mask is not None:
-                lines = [at_most(line, rows - 1) for line in lines]
-            for j, vector in enumerate(transpose([source.load(line, across) for line in lines])):
-                with k.when(
-                    across.start + j < columns
-                    if across.mask is not None
-                    else k.constant(True, BOOL)
-                ):
-                    down.store(target.row(across.start + j), vector)

@@ -10,7 +10,9 @@ from bevel.backends.tensor import Tensor
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Variable
-from bevel.jit.values import Vec
+from bevel.jit.values import Vec, at_most
+
+_STRIP = 1024
 
 
 @emitter("CumSum", "CumProd", dtypes=NUMBERS)
@@ -50,10 +52,18 @@ def _run_along(
 def _run_across(
     k: Command, walk: Walk, count: Vec, out_step: Vec, step: Vec, **options: bool
 ) -> None:
+    """Takes whole rows in turn, since a column of a wide matrix falls in one set of the cache."""
     for (out, x), rows, columns in walk.blocks(k):
+        totals = k.stack(_STRIP, x.first.dtype)
         for row in k.range(rows):
-            for chunk in k.chunks(columns):
-                total = k.variable(k.vector(options["multiplies"], x.first.dtype))
+            for start in k.range(0, columns, _STRIP):
+                width = at_most(columns - start, _STRIP)
+                for place in k.range(0, width, k.lanes):
+                    (totals + place).store(k.vector(options["multiplies"], totals.dtype))
+                source, target = (plane.at(row, start).first for plane in (x, out))
                 for index in k.range(count):
-                    term = chunk.load(x.row(row) + index * step, stride=x.column_step)
-                    chunk.store(out.row(row) + index * out_step, _advanced(total, term, **options))
+                    for chunk in k.chunks(width):
+                        total = k.variable((totals + chunk.start).load(k.lanes))
+                        term = chunk.load(source + index * step, stride=x.column_step)
+                        chunk.store(target + index * out_step, _advanced(total, term, **options))
+                        (totals + chunk.start).store(total.value)

@@ -1,0 +1,145 @@
+"""Copies that rearrange elements inside registers: transposes, and rows too short for a vector."""
+
+from collections.abc import Sequence
+
+from bevel.backends.cpu.kernels.walk import Plane, Walk
+from bevel.backends.cpu.schedule import Schedule
+from bevel.backends.tensor import Tensor, coalesce, typical
+from bevel.dims import Dim
+from bevel.jit.across import transpose
+from bevel.jit.commands import Command
+from bevel.jit.kernel import Kernel
+from bevel.jit.rearranging import join, transpose_narrow
+from bevel.jit.values import BOOL, Vec, at_most
+
+_TRANSPOSED_BLOCK_BYTES = 256
+_SHORT = 8
+_BLOCK_ROWS = 1024
+# The bytes within which every target shuffles freely.
+_LANE_BYTES = 16
+
+Pattern = tuple[int, int] | None
+"""The steps from row to row and from column to column, or None if each column is dense."""
+
+
+def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
+    """Copies unsigned integers of one shape, if one of these kernels suits their layouts."""
+    tensors = [tensor.permute(target.order) for tensor in (target, source)]
+    sizes, strides = coalesce(tensors[0].shape, [tensor.strides for tensor in tensors])
+    if not sizes or strides[0][-1] != 1:
+        return False
+    last, (writes, reads), width = len(sizes) - 1, strides, target.dtype.itemsize
+
+    def walk(rows: int, columns: int, *block: Dim) -> Walk:
+        axes = [*(a for a in range(len(sizes)) if a not in (rows, columns)), rows, columns]
+        new_sizes, *new_strides = ([dims[a] for a in axes] for dims in (sizes, *strides))
+        return Walk.of(tensors, new_sizes, new_strides, *block)
+
+    def short_rows(rows: int, columns: int, read: Pattern, written: Pattern) -> bool:
+        count = typical(sizes[columns])
+        plan = walk(rows, columns, _BLOCK_ROWS, count)
+        static = {"count": count, "read": read, "written": written}
+        s.launch(_short_rows, plan, items=plan.items, cost=plan.block_size // 4, **static)  # type: ignore[arg-type]
+        return True
+
+    step = reads[last]
+    across = reads.index(1) if 1 in reads[:last] and step not in (0, 1) else None
+    if last and _is_short(sizes[last]) and typical(sizes[last - 1]) > _SHORT:
+        count, stride = typical(sizes[last]), reads[last - 1]
+        if writes[last - 1] == count and _is_short(stride) and _is_short(step):
+            return short_rows(last - 1, last, (typical(stride), typical(step)), (count, 1))
+        if writes[last - 1] == count and stride == 1 and step != 0:
+            return short_rows(last - 1, last, None, (count, 1))
+        if step == 1:
+            plan = walk(last - 1, last, _BLOCK_ROWS, count)
+            s.launch(_whole_rows, plan, items=plan.items, cost=plan.block_size // 2, count=count)
+            return True
+    if across is not None:
+        side = s.target.lanes // 2 if width == 4 else _side(width)
+        block = min(_TRANSPOSED_BLOCK_BYTES // width, 128)
+        is_few = _is_short(sizes[across]) and _is_short(step) and typical(sizes[last]) > _SHORT
+        if is_few and (width != 4 or typical(sizes[across]) < s.target.lanes):
+            return short_rows(last, across, (typical(step), 1), None)
+        if min(typical(sizes[across]), typical(sizes[last])) >= side:
+            plan = walk(across, last, block, block)
+            s.launch(_transposing_copy, plan, items=plan.items, cost=plan.block_size)
+            return True
+    if step not in (0, 1) and _is_short(step):
+        sizes, strides = [*sizes, 1], [[*steps, 1] for steps in strides]
+        return short_rows(last, last + 1, (typical(step), 1), None)
+    return False
+
+
+def _is_short(dim: Dim) -> bool:
+    return isinstance(dim, int) and abs(dim) <= _SHORT
+
+
+def _side(width: int) -> int:
+    return max(_LANE_BYTES // width, 4)
+
+
+def _copy_one_by_one(k: Kernel, source: Plane, target: Plane, box: Sequence[Vec | int]) -> None:
+    top, bottom, left, right = box
+    for row in k.range(top, bottom):
+        for column in k.range(left, right):
+            target.at(row, column).first[0] = source.at(row, column).first[0]
+
+
+def _whole_rows(k: Command, walk: Walk, *, count: int) -> None:
+    for (target, source), rows, _ in walk.blocks(k):
+        for row in k.range(rows):
+            target.row(row).store(source.row(row).load(count))
+
+
+def _short_rows(k: Command, walk: Walk, *, count: int, read: Pattern, written: Pattern) -> None:
+    """Takes several rows of `count` elements at once, as a shuffle of all that they span."""
+    for (target, source), rows, _ in walk.blocks(k):
+        height = _side(source.first.dtype.itemsize)
+        stride, step = read or (1, height)
+        places = [[row * stride + c * step for c in range(count)] for row in range(height)]
+        low, high = min(map(min, places)), max(map(max, places))
+        for row in k.range(0, rows & -height, height):
+            if read is None:
+                span = join([source.at(row, c).first.load(height) for c in range(count)])
+            else:
+                span = (source.row(row) + low).load(high - low + 1).splat(max(high - low + 1, 2))
+            if written is None:
+                for c in range(count):
+                    target.at(row, c).first.store(span.shuffle([line[c] - low for line in places]))
+            else:
+                target.row(row).store(span.shuffle([n - low for line in places for n in line]))
+        _copy_one_by_one(k, source, target, (rows & -height, rows, 0, count))
+
+
+def _transposing_copy(k: Command, walk: Walk) -> None:
+    for (target, source), rows, columns in walk.blocks(k):
+        turned, width = Plane(source.first, source.step), source.first.dtype.itemsize
+        if width == 4:
+            k.call(_transpose_plane, turned, target, columns, rows)
+            continue
+        # Few targets can mask lanes of other widths.
+        side = _side(width)
+        bottom, right = rows & -side, columns & -side
+        for row in k.range(0, bottom, side):
+            for column in k.range(0, right, side):
+                lines = [turned.at(column + i, row).first.load(side) for i in range(side)]
+                for i, line in enumerate((transpose if width > 4 else transpose_narrow)(lines)):
+                    target.at(row + i, column).first.store(line)
+        _copy_one_by_one(k, source, target, (0, bottom, right, columns))
+        _copy_one_by_one(k, source, target, (bottom, rows, 0, columns))
+
+
+def _transpose_plane(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Vec) -> None:
+    """`target[j][i] = source[i][j]`, a square of vectors at a time."""
+    for down in k.chunks(rows):
+        for across in k.chunks(columns):
+            lines = [down.start + i for i in range(k.lanes)]
+            if down.mask is not None:
+                lines = [at_most(line, rows - 1) for line in lines]
+            for j, vector in enumerate(transpose([source.load(line, across) for line in lines])):
+                with k.when(
+                    across.start + j < columns
+                    if across.mask is not None
+                    else k.constant(True, BOOL)
+                ):
+                    down.store(target.row(across.start + j), vector)
