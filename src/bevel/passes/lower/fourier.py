@@ -10,8 +10,8 @@ from bevel.ops.fourier import dft_extent, stft_frame
 from bevel.passes.lower.registry import lowering
 from bevel.passes.rewrite import Patch
 
-# The basis grows with the square of the length. Longer transforms are left to an FFT.
-_LONGEST = 2048
+# The basis grows with the square of the length. Longer transforms are quicker by an FFT.
+_LONGEST = 64
 
 
 def _basis(length: int, inputs: int, outputs: int, *, inverse: bool = False) -> Array:
