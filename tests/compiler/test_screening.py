@@ -40,8 +40,8 @@ def test_it_is_found_inside_a_function():
 
 
 def test_a_loops_body_is_held_to_the_listed_backends():
-    with pytest.raises(Unsupported, match="Unique"):
-        bevel.Session(onnx_bytes(LOOP.format("Unique")), backends=["cpu"])
+    with pytest.raises(Unsupported, match="Det"):
+        bevel.Session(onnx_bytes(LOOP.format("Det")), backends=["cpu"])
 
 
 @pytest.mark.parametrize("nodes", ["z = Unheard(x)  y = Neg(x)", BRANCHES.format("always")])

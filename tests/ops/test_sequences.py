@@ -21,8 +21,10 @@ MAKERS = {
 @pytest.mark.parametrize("maker", MAKERS)
 def test_a_sequence_past_the_limit_is_refused(maker, monkeypatch):
     monkeypatch.setenv("BEVEL_MAX_ARENA_BYTES", "1000000")
-    text = f"g (float[N] x, int64 n) => (int64 y) {{ {MAKERS[maker]}  y = SequenceLength(s) }}"
+    # Erasing needs the sequence itself. Its length could be told without making it.
+    reading = "rest = SequenceErase(s)  y = SequenceLength(rest)"
+    text = f"g (float[N] x, int64 n) => (int64 y) {{ {MAKERS[maker]}  {reading} }}"
     session = bevel.Session(onnx_bytes(text))
-    assert session.run({"x": np.ones(40, np.float32), "n": 40})["y"] == 40
+    assert session.run({"x": np.ones(40, np.float32), "n": 40})["y"] == 39
     with pytest.raises(bevel.BevelError, match="BEVEL_MAX_ARENA_BYTES"):
         session.run({"x": np.ones(10_000, np.float32), "n": 40})

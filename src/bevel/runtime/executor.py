@@ -14,7 +14,7 @@ from bevel.dims import Sizes
 from bevel.graph import Array
 from bevel.program.arrays import is_well_formed, well_formed
 from bevel.program.signature import spec_of
-from bevel.program.variants import HostLoop, HostStep, Program
+from bevel.program.variants import Copy, HostLoop, HostStep, Program
 from bevel.runtime.arena import Arena
 from bevel.runtime.binding import Binding, Shortcut
 from bevel.runtime.loops import run_loop
@@ -27,6 +27,9 @@ _Key: TypeAlias = tuple[Any, ...]
 
 _MOST_BINDINGS = 256
 _MOST_HEAVY_BINDINGS = 8
+# A loop whose state grows meets the same many shapes in every run. Their bindings get this much
+# more room, and each takes about so much, and so much more for each kernel.
+_LOOP_ROOM_BYTES, _BINDING_BYTES, _KERNEL_BYTES = 16 << 20, 4096, 256
 _MOST_HELD_BYTES = 32 << 20
 # A large arena is given back once this many runs in a row have each left most of it unused.
 _LARGE_ARENA_BYTES = 64 << 20
@@ -46,6 +49,8 @@ class Executor:
         self._bindings: dict[_Key, Binding] = {}
         self._settled: WeakSet[Binding] = WeakSet()
         self._held_bytes = 0
+        self._most_bindings = _MOST_BINDINGS
+        self._loop_room = _LOOP_ROOM_BYTES
         self._large_runs = 0
         self._compiled_count = 0
 
@@ -122,10 +127,18 @@ class Executor:
             arrays = binding.results(slots)
             if variant.tail is None:
                 return arrays
-            binding = self.bind(variant.tail, arrays, binding.sizes)
+            binding = self._bind_inner(variant.tail, arrays, binding.sizes)
 
     def run_program(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
-        return self.run(self.bind(program, arrays, sizes), arrays)
+        """Runs a loop's body."""
+        binding = self._bind_inner(program, arrays, sizes)
+        if not binding.has_run and self._loop_room > 0:
+            steps = (step for step in binding.variant.steps if not isinstance(step, Copy))
+            kernels = sum(len(step.compiled.kernels) for step in steps)
+            self._loop_room -= _BINDING_BYTES + kernels * _KERNEL_BYTES
+            self._most_bindings += 1
+        binding.has_run = True
+        return self.run(binding, arrays)
 
     def launch(self, binding: Binding, slots: list[Any]) -> None:
         for launch, pick in binding.steps:
@@ -162,6 +175,17 @@ class Executor:
             if 4 * max(used, default=0) < self.arena_bytes:
                 self._arenas, self.arena_bytes = {}, 0
 
+    def _bind_inner(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Binding:
+        """As `bind`, for values that a program has made. Any sequence is like any other."""
+        outer = tuple([sizes[name] for name in program.inherited])
+        key = (ref(program), outer, *[type(x) is np.ndarray and _describe(x) for x in arrays])
+        binding = self._bindings.get(key)
+        if binding is None or binding.read:
+            binding = self.bind(program, arrays, sizes)
+            if not binding.read and key not in self._bindings:
+                self._remember([key], binding)
+        return binding
+
     def _unsettle(self) -> None:
         self.shortcut = no_shortcut
         for binding in self._settled:
@@ -173,7 +197,7 @@ class Executor:
         for key in keys:
             self._forget(key)
         while len(bindings) >= (
-            _MOST_BINDINGS if self._held_bytes <= _MOST_HELD_BYTES else _MOST_HEAVY_BINDINGS
+            self._most_bindings if self._held_bytes <= _MOST_HELD_BYTES else _MOST_HEAVY_BINDINGS
         ):
             self._forget(next(iter(bindings)))
         for key in keys:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bevel.compiler.specialize.bodies import compute
+from bevel.compiler.specialize.sequences import is_made_here
 from bevel.errors import BevelError
 from bevel.graph import Node, TensorType, present
 from bevel.ops.validate import validate_bodies
@@ -23,7 +24,7 @@ def sequence_map_to_loop(node: Node) -> list[Node]:
         body.mark_input(value)
     for item, operand in zip(items, operands, strict=True):
         body.captures.append(whole := body.new_value())
-        if operand.type.container:
+        if operand.type.container or is_made_here(operand):
             compute(item, "SequenceAt", whole, trip)
         else:
             compute(item, "Identity", whole)

@@ -181,8 +181,12 @@ def _outer_source(needed: Value, owner: Node) -> Value | None:
     return None
 
 
+def may_run_natively(node: Node, outer: Walk) -> bool:
+    return any(backend.name == _NATIVE for backend in outer.placer.candidates(node))
+
+
 def _require_native(node: Node, outer: Walk) -> None:
-    if all(backend.name != _NATIVE for backend in outer.placer.candidates(node)):
+    if not may_run_natively(node, outer):
         raise NotStatic
 
 

@@ -8,13 +8,23 @@ from typing import Any
 import numpy as np
 
 from bevel.compiler.placement import Placer
+from bevel.compiler.specialize.appending import stack_appended
 from bevel.compiler.specialize.inputs import Inputs, checkpoint
 from bevel.compiler.specialize.scans import scan_to_loop
 from bevel.compiler.specialize.sequence_maps import sequence_map_to_loop
+from bevel.compiler.specialize.sequences import (
+    MAKERS,
+    READERS,
+    Stacks,
+    capture_stacks,
+    is_made_here,
+    read_stacks,
+)
 from bevel.compiler.specialize.splits import prepare_split
 from bevel.compiler.specialize.static_control import (
     NotStatic,
     has_known_length,
+    may_run_natively,
     static_if,
     static_loop,
     typed_loop_body,
@@ -45,6 +55,7 @@ from bevel.passes.fold import fold_node
 from bevel.passes.inline import inline_branch
 from bevel.passes.lower import lower_node
 from bevel.passes.lower.half import would_round_early
+from bevel.passes.rewrite import Patch, Replacement
 from bevel.program.signature import Spec
 
 # Each branch on an input's elements doubles the variants, so only this many are decided so.
@@ -97,6 +108,9 @@ class Specialization:
         if not self._late.isdisjoint(node.inputs):
             if _changes_nothing(node) and self.placer.pin(node) is None:
                 return _bypass(node)
+            late = self._late.intersection(node.inputs)
+            if all(map(is_made_here, late)) and may_run_natively(node, self):
+                return self._try_natively(node, self._without_sequences, self.blocked)
             return self._set_aside(node, self.blocked)
         try:
             if node.op == "If":
@@ -157,7 +171,8 @@ class Specialization:
         return lower_node(node) if self.placer.wants_lowering(node, typed=typed) else None
 
     def _set_aside(self, node: Node, among: set[Node], needed: Value | None = None) -> tuple[()]:
-        if self._owner is not None:
+        # A sequence stands in the way only if a reader cannot do without it.
+        if self._owner is not None and node.op not in MAKERS:
             raise NotStatic(needed)
         among.add(node)
         for value in present(node.outputs):
@@ -187,7 +202,32 @@ class Specialization:
             self.branches.append(condition if taken else 1 - condition)
         return inline_branch(node, taken)
 
+    def _without_sequences(self, node: Node) -> list[Node] | None:
+        if node.op == "SequenceMap":
+            return sequence_map_to_loop(node)
+        if node.op in READERS:
+            return self._restacked(node, read_stacks)
+        made = self._restacked(node, capture_stacks)
+        return self._appending_loop(node) if made is None and node.op == "Loop" else made
+
+    def _appending_loop(self, node: Node) -> list[Node] | None:
+        return self._restacked(node, lambda stacks: stack_appended(stacks, self))
+
+    def _restacked(self, node: Node, build: Callable[[Stacks], Replacement]) -> list[Node] | None:
+        patch, results = Patch(node), None
+        try:
+            results = build(Stacks(patch, self._late))
+        finally:
+            if results is None:
+                patch.discard()
+        if results is None:
+            return None
+        patch.replace_outputs(results)
+        return patch.commit(sweep=False)
+
     def _static_loop(self, node: Node) -> list[Node] | None:
+        if (made := self._appending_loop(node)) is not None:
+            return made
         body = typed_loop_body(node, self)
         if has_known_length(node, body):
             return static_loop(node, body)

@@ -66,7 +66,7 @@ def radices_of(length: int) -> tuple[int, ...] | None:
 
 
 def as_table(numbers: Array, dtype: DType) -> Array:
-    return np.stack([numbers.real, numbers.imag], -1).astype(dtype)
+    return np.array(np.stack([numbers.real, numbers.imag], -1), dtype)
 
 
 def roots_of_unity(length: int) -> Array:

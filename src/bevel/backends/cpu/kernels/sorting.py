@@ -116,7 +116,8 @@ def _distribute(
     k: Kernel, source: Entries, target: Entries, count: Vec, places: Pointer, least: Vec, shift: Vec
 ) -> None:
     def place_of(index: Vec) -> Pointer:
-        return places + (source.keys[index] - least >> shift).to(U8)
+        key: Vec = source.keys[index]
+        return places + (key - least >> shift).to(U8)
 
     for chunk in k.chunks(_DIGITS):
         chunk.store(places, k.vector(0, I64))
