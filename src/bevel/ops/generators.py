@@ -9,7 +9,15 @@ from bevel import dims
 from bevel.dims import Dim, Facts, real
 from bevel.graph import Array, DType, Node, TensorType, Value
 from bevel.ops import protos
-from bevel.ops.checks import check, check_rank, check_sizes, common_dtype, elements, single
+from bevel.ops.checks import (
+    check,
+    check_rank,
+    check_shape,
+    check_sizes,
+    common_dtype,
+    elements,
+    single,
+)
 from bevel.ops.cost import per_output
 from bevel.ops.registry import Known, NoRule, Unhandled, meaning, rule
 from bevel.ops.traits import declare
@@ -73,6 +81,16 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
     wide = np.promote_types(start.dtype, np.int64 if start.dtype.kind in "iu" else np.float32)
     steps = np.arange(count).astype(wide) * delta.astype(wide).reshape(())
     return (start.astype(wide).reshape(()) + steps).astype(start.dtype)
+
+
+@rule("AffineGrid", cost=per_output())
+def affine_grid(theta: Value, size: Value, *, facts: Facts) -> TensorType:
+    sizes = elements(size)
+    check(len(sizes) in (4, 5), "its size must have 4 or 5 elements")
+    check_sizes(facts, sizes, "the sizes")
+    batch, _, *sides = sizes
+    check_shape(theta, batch, len(sides), len(sides) + 1)
+    return theta.type.with_shape((batch, *sides, len(sides)))
 
 
 @rule("RandomNormal", "RandomUniform", random=True)
