@@ -6,7 +6,17 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import exported, generate, memory, new_length, report, scaling, speed, startup
+from benchmarks import (
+    exported,
+    generate,
+    memory,
+    new_length,
+    operators,
+    report,
+    scaling,
+    speed,
+    startup,
+)
 from benchmarks.settings import Row, Settings
 from benchmarks.workloads import WORKLOADS
 
@@ -17,6 +27,7 @@ MODES = {
     "scaling": scaling,
     "memory": memory,
     "generate": generate,
+    "operators": operators,
     "export": exported,
 }
 
@@ -41,6 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peers", type=words, help="time only these peers, such as openvino")
     add("--tiny", type=Path, metavar="FOLDER", help="holds MLPerf Tiny's .tflite files")
     add("--decoder", type=Path, metavar="FOLDER", help="for generate, in place of SmolLM2")
+    add("--operators", type=words, default=[], help="for operators: names or globs, such as Top*")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     return parser
 
@@ -67,6 +79,8 @@ def print_table(mode: str, settings: Settings) -> list[Row]:
         print("", *report.geometric_means(rows), sep="\n")
     elif mode == "startup":
         print("", *startup.summary(rows), sep="\n")
+    elif mode == "operators":
+        print("", *operators.summary(rows), sep="\n")
     return rows
 
 
@@ -82,6 +96,7 @@ def main(arguments: list[str] | None = None) -> int:
         args.tiny,
         args.peers,
         args.decoder,
+        args.operators,
     )
     machine = report.describe_machine()
     print(", ".join(f"{key} {value}" for key, value in machine.items()))

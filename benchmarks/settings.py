@@ -1,5 +1,6 @@
 """What one run of the benchmark was asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ class Settings:
     tiny: Path | None = None
     peers: list[str] | None = None
     decoder: Path | None = None
+    operators: Sequence[str] = ()
 
     def path(self, name: str) -> Path:
         return WORKLOADS[name].path(self.tiny)

@@ -39,3 +39,13 @@ def test_a_wrong_output_fails_the_benchmark(real_model, monkeypatch, capsys):
 def test_an_unknown_workload_is_refused():
     with pytest.raises(SystemExit, match="no workload is named 'other'"):
         main(["other"])
+
+
+def test_operators_are_chosen_by_name_and_checked(tmp_path, capsys):
+    chosen = ["--mode", "operators", "--operators", "Flat*,If", *QUICKLY]
+    assert main([*chosen, "--json", str(tmp_path / "results.json")]) == 0
+    rows = json.loads((tmp_path / "results.json").read_text())["operators"]
+    assert [(row["operator"], row["error"]) for row in rows] == [("Flatten", 0), ("If", 0)]
+    assert "of 2 cases are slower" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="no operator is named 'Other'"):
+        main(["--mode", "operators", "--operators", "Other"])
