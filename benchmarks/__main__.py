@@ -12,6 +12,7 @@ from benchmarks import (
     memory,
     new_length,
     operators,
+    quantize,
     report,
     scaling,
     speed,
@@ -29,6 +30,7 @@ MODES = {
     "generate": generate,
     "operators": operators,
     "export": exported,
+    "quantize": quantize,
 }
 
 

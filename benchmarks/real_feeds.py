@@ -40,7 +40,7 @@ def photographs(side: int = 224) -> Iterator[np.ndarray]:
     from PIL import Image
 
     random = np.random.default_rng(0)
-    with zipfile.ZipFile(InWheel("scikit-image==0.24.0", "")._download_wheel()) as wheel:
+    with zipfile.ZipFile(InWheel("scikit-image==0.24.0", "").download_wheel()) as wheel:
         files = [wheel.read(f"skimage/data/{name}") for name in _PHOTOGRAPHS]
     images = [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
     while True:

@@ -64,6 +64,7 @@ WORKLOADS = {
         "minilm-int8", lambda: [feeds.minilm(1, 128)], standard=accuracy.quantized_from("minilm")
     ),
     "resnet50": Workload("resnet50", lambda: [feeds.image("pixel_values", 1, 3, 224, 224)]),
+    "vit": Workload("vit", lambda: [feeds.image("pixel_values", 1, 3, 224, 224)], by_default=False),
     "silero": Workload("silero", lambda: [feeds.silero()]),
     "ocr-det": Workload("ocr-det", lambda: [feeds.page(1, 640)]),
     "ocr-cls": Workload("ocr-cls", lambda: [feeds.image("x", 1, 3, 48, 192)]),

@@ -82,7 +82,8 @@ def choose(
     if whole.snr >= (_PLENTY if min_snr is None else min_snr + whole.margin):
         return whole
     noises = measure_noises()
-    order = sorted(noises, key=lambda choice: -noises[choice].sum() / savings[choice])
+    least = 1 / (4 * len(savings))  # A quiet layer is not sensitive, however little it saves.
+    order = sorted(noises, key=lambda choice: -noises[choice].sum() / max(savings[choice], least))
     while not isinstance(order[-1], Layer):  # A shortcut is nothing without its convolutions.
         order.insert(0, order.pop())
     left = np.cumsum([noises[choice] for choice in reversed(order)], axis=0)[::-1]
