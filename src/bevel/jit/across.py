@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from bevel.jit.values import BOOL, Vec
+from bevel.jit.values import BOOL, I32, I64, Vec
 
 
 def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
@@ -15,6 +15,10 @@ def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
 
 def sum_lanes(x: Vec) -> Vec:
     return fold_lanes(x, Vec.__add__)
+
+
+def count_lanes(condition: Vec) -> Vec:
+    return sum_lanes(condition.to(I32)).to(I64)
 
 
 def any_lane(condition: Vec) -> Vec:

@@ -152,7 +152,7 @@ class Kernel:
             yield Chunk(start, lanes)
         if not whole and (isinstance(count, Vec) or count % lanes):
             with self.when(end < total):
-                yield Chunk(end, lanes, first_lanes(total - end, lanes))
+                yield Chunk(end, lanes, first_lanes(total - end, lanes), total - end)
 
     def unravel(self, index: Vec, sizes: Sequence[Index]) -> list[Vec]:
         """The position of a flat index in a row-major box of positive sizes."""

@@ -99,6 +99,24 @@ class Pointer:
         args = [(value.type, value.ref), ("ptr", self.ref), self._alignment, (mask.type, mask.ref)]
         self.function.external("void", name, args)
 
+    def store_first(self, value: Vec, count: Vec) -> None:
+        """Stores `count` lanes, fewer than all: perhaps a half of them, a quarter, and so on."""
+        function = self.function
+        if function.target.masks_stores:
+            self.store(value, first_lanes(count, value.lanes))
+            return
+        while half := value.lanes // 2:
+            low, high = (
+                value.shuffle(range(i, i + half)) if half > 1 else value.lane(i) for i in (0, half)
+            )
+            wanted, body, end = count & half != 0, function.name(), function.name()
+            function.do(f"br {wanted.typed}, label {body}, label {end}")
+            function.start(body)
+            (self + (count & -2 * half)).store(low)
+            function.do(f"br label {end}")
+            function.start(end)
+            value = select(wanted, high, low)
+
     def prefetch(self, level: int = 1, *, write: bool = False) -> None:
         """Asks for a line in cache level 1 or 2. It cannot fault, wherever it points.
 
@@ -135,11 +153,15 @@ def first_lanes(count: Vec, lanes: int) -> Vec:
 
 @dataclass(frozen=True)
 class Chunk:
-    """`lanes` consecutive positions from `start`. In a loop's tail, `mask` has the real ones."""
+    """`lanes` consecutive positions from `start`. In a loop's tail, `mask` has the real ones.
+
+    If they are known to be the first few, and never all, `count` says how many.
+    """
 
     start: Vec
     lanes: int
     mask: Vec | None = None
+    count: Vec | None = None
 
     @property
     def positions(self) -> Vec:
@@ -162,7 +184,10 @@ class Chunk:
         return self.keep(result, fill)
 
     def store(self, row: Pointer, value: Vec) -> None:
-        (row + self.start).store(value.splat(self.lanes), self.mask)
+        if self.count is None:
+            (row + self.start).store(value.splat(self.lanes), self.mask)
+        else:
+            (row + self.start).store_first(value.splat(self.lanes), self.count)
 
     def keep(self, value: Vec, otherwise: Operand) -> Vec:
         """`value` in the real lanes."""

@@ -38,6 +38,11 @@ class Target:
         return "macos" if "apple" in self.triple else "linux"
 
     @property
+    def masks_stores(self) -> bool:
+        """AVX2 can too, but on some processors that takes as long as a dozen plain stores."""
+        return "avx512f" in self.features
+
+    @property
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.is_x86
 

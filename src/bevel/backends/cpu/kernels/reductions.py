@@ -182,4 +182,4 @@ def strips(k: Kernel, count: Vec) -> Iterator[list[Chunk]]:
     for first in k.range(0, whole, _CHAINS * k.lanes):
         yield [Chunk(first + chain * k.lanes, k.lanes) for chain in range(_CHAINS)]
     for chunk in k.chunks(count - whole):
-        yield [Chunk(chunk.start + whole, k.lanes, chunk.mask)]
+        yield [Chunk(chunk.start + whole, k.lanes, chunk.mask, chunk.count)]

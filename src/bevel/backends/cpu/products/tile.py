@@ -12,7 +12,7 @@ from operator import add
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.jit.across import sum_neighbours
+from bevel.jit.across import count_lanes, sum_neighbours
 from bevel.jit.halves import pair_fma, widened
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Pointer, first_lanes
@@ -270,24 +270,38 @@ def store_tile(
 ) -> None:
     """Finishes the first `count` rows of `sums`, at least one, or else all."""
 
-    def each(plane: Plane) -> Iterator[tuple[Pointer, Variable, Vec | None]]:
-        """Masks are slow on some targets, so only a last vector that needs one gets it."""
-        for masked in k.either(partial):
-            rows = accumulate([plane.stride] * (len(sums) - 1), add, initial=plane.row(first))
-            with ExitStack() as guards:
-                for i, (row, totals) in enumerate(zip(rows, sums, strict=True)):
-                    if i and count is not None:
-                        guards.enter_context(k.when(count > i))
-                    for v, total in enumerate(totals):
-                        is_masked = masked and total is totals[-1]
-                        yield row + v * k.lanes, total, tail if is_masked else None
+    def each(plane: Plane, ends: Plane | None = None) -> Iterator[tuple[Pointer, Variable, bool]]:
+        """Tells which vectors are the last of their rows. Those may lie elsewhere, in `ends`."""
+        rows = accumulate([plane.stride] * (len(sums) - 1), add, initial=plane.row(first))
+        with ExitStack() as guards:
+            for i, (row, totals) in enumerate(zip(rows, sums, strict=True)):
+                if i and count is not None:
+                    guards.enter_context(k.when(count > i))
+                for v, total in enumerate(totals):
+                    is_last = total is totals[-1]
+                    yield ends.row(i) if ends and is_last else row + v * k.lanes, total, is_last
 
+    # Masks are slow on some targets, so only a last vector that needs one gets it.
     with k.when(finish.addend.first.address != 0):
-        for place, total, mask in each(finish.addend):
-            total.value = total.value + place.load(k.lanes, mask)
+        for masked in k.either(partial):
+            for place, total, is_last in each(finish.addend):
+                total.value = total.value + place.load(
+                    k.lanes, tail if masked and is_last else None
+                )
     with k.when(finish.clamps):
         low, high = finish.low.splat(k.lanes), finish.high.splat(k.lanes)
         for _, total in _roughly(k, sums, count):
             total.value = clamp(total.value, low, high)
-    for place, total, mask in each(out):
-        place.store(total.value, mask)
+    if k.target.masks_stores:
+        for masked in k.either(partial):
+            for place, total, is_last in each(out):
+                place.store(total.value, tail if masked and is_last else None)
+        return
+    ends, aside = out.at(first, (len(sums[0]) - 1) * k.lanes), k.stack(len(sums) * k.lanes)
+    either = Plane(aside.where(partial, ends.first), select(partial, k.lanes, out.stride))
+    for place, total, _ in each(out, either):
+        place.store(total.value)
+    with k.when(partial):
+        real = count_lanes(tail)
+        for row in k.range(len(sums) if count is None else count):
+            ends.row(row).store_first((aside + row * k.lanes).load(k.lanes), real)
