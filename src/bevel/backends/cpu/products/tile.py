@@ -26,6 +26,8 @@ _CHAINS = 8
 _LINE_BYTES = 64
 _FETCHING_ROWS = 12
 _FEW_LINES = 2
+# A tile of this depth ends before the rows that it asks for would arrive.
+_SHALLOW = 32
 # In steps of depth.
 _STRETCH = 128
 _MOST_STRETCHES = 8
@@ -142,9 +144,10 @@ def strip(
         first = row.value
         fetches = [s._replace(start=s.start + done * left.runs * s.pace) for s in streams]
         count = select(left.rows - first > (taller - 1) * (tiles - done), taller, taller - 1)
-        _prefetch_rows(k, out, first, count, vectors)
-        with k.when(finish.addend.first.address != 0):
-            _prefetch_rows(k, finish.addend, first, count, vectors)
+        with k.when(left.runs * tile.run > _SHALLOW):
+            _prefetch_rows(k, out, first, count, vectors)
+            with k.when(finish.addend.first.address != 0):
+                _prefetch_rows(k, finish.addend, first, count, vectors)
         choice = select(is_long & (count >= tallest - 1), -count, count) if lean else count
         sums = [[k.variable(k.vector(0.0)) for _ in range(vectors)] for _ in range(tallest)]
         for start, end in _stretches(k, left.runs, stretch, sums, count):
