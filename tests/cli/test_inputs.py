@@ -223,6 +223,19 @@ def test_every_command_takes_an_image(command, capsys):
     assert "a.png -> x float32[1, 3, 6, 8]: " in capsys.readouterr().err
 
 
+def test_the_quantizer_calibrates_on_images_as_they_are_prepared():
+    Path("photos").mkdir()
+    for index in range(4):
+        Image.fromarray(np.roll(PIXELS, index)).save(f"photos/{index}.png")
+    text = "g (float[1, 3, 6, 8] x) => (float[1, 16, 4, 6] y) { y = Conv(x, w) }"
+    Path("m.onnx").write_bytes(model := onnx_bytes(text, w=random_floats(16, 3, 3, 3)))
+    options = ["--input=photos", "--pixel-range=-50,50", "--min-snr=20"]
+    assert main(["quantize", "m.onnx", "q.onnx", *options]) == 0
+    assert "QuantizeLinear" in [node.op for node in bevel.load("q.onnx").graph]
+    feeds = {"x": np.float32(PIXELS.transpose(2, 0, 1)[None] / 2.55 - 50)}
+    assert_close(run_onnxruntime("q.onnx", feeds), run_onnxruntime(model, feeds), 0.05)
+
+
 def test_a_photograph_in_a_mediapipe_model(real_model):
 
     path = real_model("face")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bevel.cli.options import (
+    InputOption,
     JsonOption,
     OutArgument,
     ThreadsOption,
@@ -19,8 +19,8 @@ from bevel.cli.options import (
     print_table,
 )
 from bevel.errors import BevelError, printable, quoted
-from bevel.tools.feeds import feed_sources
 from bevel.tools.quantize.driver import Progress, quantize
+from bevel.tools.quantize.feeds import FeedFiles
 from bevel.tools.quantize.report import FloatLayer, Report
 
 _LISTED = 4
@@ -33,12 +33,6 @@ class Weights(StrEnum):
 
 FloatModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX file in float32, or hf://org/repo/file.")
-]
-FolderOption = Annotated[
-    Path,
-    typer.Option(
-        "--input", metavar="FOLDER", help="Real feeds, one to a .npz, .npy or .pb file; 32 will do."
-    ),
 ]
 WeightsOption = Annotated[
     Weights, typer.Option("--weights", help="int4 rounds the weights alone, for language models.")
@@ -56,20 +50,27 @@ MinSnrOption = Annotated[
 def command(
     model: FloatModelArgument,
     out: OutArgument,
-    input: FolderOption,
+    input: InputOption = None,
     weights: WeightsOption = Weights.int8,
     min_snr: MinSnrOption = None,
     threads: ThreadsOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Write an int8 or int4 model, keeping float the layers that matter most to the outputs."""
-    folder = input.expanduser()
+    """Write an int8 or int4 model, keeping float the layers that matter most to the outputs.
+
+    --input FOLDER gives real feeds, one to a file; 32 will do. Each gets any --input NAME=FILE.
+    """
+    folders = [path for name, path in input.files if not name] if input else []
+    if input is None or len(folders) != 1:
+        raise typer.BadParameter("give one folder of real feeds", param_hint="--input")
+    shared = [(name, path) for name, path in input.files if name]
+    feeds = FeedFiles(folders[0], shared, input.recipe, lambda line: print(line, file=sys.stderr))
     if not out.expanduser().parent.is_dir():
         raise BevelError(f"cannot write {quoted(out)}: there is no such folder")
-    with _showing_progress(1 if folder.is_file() else len(feed_sources(folder))) as progress:
+    with _showing_progress(len(feeds.sources)) as progress:
         result = quantize(
             model,
-            folder,
+            feeds,
             weights=weights.value,
             min_snr=min_snr,
             threads=threads,

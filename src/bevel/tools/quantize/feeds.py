@@ -1,8 +1,10 @@
 """Sharing out a stream of feeds: most calibrate, and a few are kept back to judge the result."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +12,28 @@ import numpy as np
 
 from bevel.errors import BevelError, quoted
 from bevel.graph import Model
+from bevel.program.feeds import port_of
 from bevel.runtime.session import Session
-from bevel.tools.feeds import feed_sources, load_feeds
+from bevel.tools.feeds import FeedReader, feed_sources
+from bevel.tools.feeds.recipe import Recipe
 
-Feeds = Iterable[Mapping[str, Any]] | str | os.PathLike[str]
+_log = logging.getLogger("bevel")
+
+
+class FeedFiles(NamedTuple):
+    """A folder of feeds, or one feed's file. `shared` gives inputs that all of them have."""
+
+    path: Path
+    shared: Sequence[tuple[str, Path]] = ()
+    recipe: Recipe = Recipe()
+    tell: Callable[[str], None] = _log.warning
+
+    @property
+    def sources(self) -> list[Path]:
+        return [self.path] if self.path.is_file() else feed_sources(self.path)
+
+
+Feeds = Iterable[Mapping[str, Any]] | str | os.PathLike[str] | FeedFiles
 
 _MOST_HELD = 16
 
@@ -25,10 +45,13 @@ class Feed(NamedTuple):
 
 def each_feed(feeds: Feeds, model: Model) -> Iterator[Feed]:
     if isinstance(feeds, str | os.PathLike):
-        path = Path(feeds).expanduser()
-        names = [value.name for value in model.graph.inputs if value.data is None]
-        for source in [path] if path.is_file() else feed_sources(path):
-            yield _checked(quoted(source), load_feeds(source, names))
+        feeds = FeedFiles(Path(feeds).expanduser())
+    if isinstance(feeds, FeedFiles):
+        reader = FeedReader(list(map(port_of, model.graph.inputs)), feeds.recipe, tell=feeds.tell)
+        shared = reader.read(feeds.shared)
+        for source in feeds.sources:
+            yield _checked(quoted(source), shared | reader.read([("", source)], taken=shared))
+            reader = replace(reader, tell=lambda line: None)  # The first speaks for all.
     elif isinstance(feeds, Mapping) or not isinstance(feeds, Iterable):
         raise BevelError("feeds are a folder, or an iterable of {name: array}, such as a list")
     else:
