@@ -1,14 +1,14 @@
 """Writing files whole or not at all."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from bevel.errors import BevelError, quoted
-from bevel.system.storage import give_to, sync_folder
+from bevel.system.access import copy_access
+from bevel.system.storage import remove, replace, sync_file, sync_folder
 
 _PRIVATE = 0o600
 
@@ -21,13 +21,13 @@ def atomic_write(path: str | os.PathLike[str], *, like: Path | None = None) -> I
     """
     with writing(path):
         target = writable_target(path)
-        model = next((p.stat() for p in (target, like) if p and p.exists()), None)
+        model = next((p for p in (target, like) if p and p.exists()), None)
         with _draft(target, 0o666 if model is None else _PRIVATE) as file:
             if model is not None:
-                _copy_access(model, file.fileno())
+                copy_access(model, file)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         sync_folder(target.parent)
 
 
@@ -66,18 +66,8 @@ def _draft(target: Path, mode: int) -> Iterator[BinaryIO]:
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-        os.replace(draft, target)
+        replace(draft, target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            remove(draft)
         raise
-
-
-def _copy_access(status: os.stat_result, descriptor: int) -> None:
-    mode = stat.S_IMODE(status.st_mode)
-    give_to(descriptor, user=status.st_uid)
-    if not give_to(descriptor, group=status.st_gid):
-        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-    # Some file systems have no modes.
-    with suppress(PermissionError):
-        os.fchmod(descriptor, mode)

@@ -6,6 +6,7 @@ a while, and models share those. It is then retired, and closed once nothing hol
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -27,8 +28,10 @@ class Linker:
         llvm.initialize_native_asmprinter()
         self.addresses: dict[str, int] = {}
         self._parts: list[Any] = []
-        # The default linker aborts if a function's sections land over 2 GB apart.
-        self._engine = self._keep(llvm.create_lljit_compiler(use_jit_link=True))
+        # The default linker aborts if a function's sections land over 2 GB apart. Windows has no
+        # other, so `pipeline` gives code for it whole addresses.
+        engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+        self._engine = self._keep(engine)
         # The collector may run in any thread and at any time, so it only takes note.
         weakref.finalize(self, _unused.append, self._parts)
 

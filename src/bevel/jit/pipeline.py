@@ -46,8 +46,10 @@ def new_machine(target: Target) -> Any:
     """A code generator, which one thread may use at a time."""
     _initialize()
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    is_scattered = target.system == "windows" and not target.is_exported
+    reloc, model = ("static", "large") if is_scattered else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=features, opt=2, reloc=reloc, codemodel=model
     )
 
 

@@ -5,7 +5,7 @@ Nothing here fails. An entry that cannot be read is absent, and one that cannot 
 
 import os
 import re
-import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,8 +16,9 @@ from typing import BinaryIO
 from bevel.errors import quoted
 from bevel.files import disposable_write
 from bevel.limits import Limit
+from bevel.system.access import others_can_write
 from bevel.system.process import user_id
-from bevel.system.storage import open_locked
+from bevel.system.storage import open_locked, remove
 
 CACHE_BYTES = Limit("BEVEL_MAX_CACHE_BYTES", 4 << 30)
 SECTIONS = ("objects", "plans", "programs")
@@ -38,7 +39,8 @@ _warned: set[Path] = set()
 def root() -> Path:
     if chosen := os.environ.get("BEVEL_CACHE_DIR"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "bevel"
+    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(usual or os.path.expanduser("~/.cache")) / "bevel"
 
 
 def folder(section: str) -> Path | None:
@@ -47,12 +49,11 @@ def folder(section: str) -> Path | None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
-        status = path.stat()
+        if not others_can_write(path):
+            return path
     except OSError as error:
         _note(error)
         return None
-    if status.st_uid in (user_id(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        return path
     _troubles[root()] = f"another user can write to its folder {quoted(section)}"
     return None
 
@@ -143,7 +144,7 @@ def trim(limit: int | None = None) -> int:
             path.suffix == ".part" and time.time() - status.st_mtime > _ABANDONED_SECONDS
         ):
             with suppress(OSError):
-                path.unlink()
+                remove(path)
         else:
             kept += status.st_size
     if not kept:

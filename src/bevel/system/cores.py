@@ -2,18 +2,22 @@
 
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+from bevel.system import macos
+
+if sys.platform == "win32":
+    from bevel.system.windows import processor as windows
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def default_threads(cgroups: Path = _CGROUPS) -> int:
     """The cores that the affinity mask allows, capped by the container's CPU quota."""
-    allowed = _allowed()
-    return (
-        min(_physical_cores(allowed), most_threads(cgroups)) if allowed else most_threads(cgroups)
-    )
+    most = most_threads(cgroups)
+    return min(_physical_cores(_allowed()) or most, most)
 
 
 def most_threads(cgroups: Path = _CGROUPS) -> int:
@@ -23,11 +27,18 @@ def most_threads(cgroups: Path = _CGROUPS) -> int:
 
 
 def _allowed() -> set[int]:
+    if sys.platform == "win32":
+        return windows.allowed()
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def _physical_cores(processors: set[int]) -> int:
-    """Two hardware threads of a core share its multipliers, so they count once."""
+    """Two hardware threads of a core share its multipliers, so they count once. 0 if unknown."""
+    if sys.platform == "win32":
+        return windows.physical_cores(processors)
+    if sys.platform == "darwin":
+        # Apple's efficiency cores are several times slower, and a kernel waits for its last piece.
+        return macos.ask("hw.perflevel0.physicalcpu") or macos.ask("hw.physicalcpu")
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     try:
         return len({Path(topology.format(number)).read_text() for number in processors})

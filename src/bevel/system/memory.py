@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any, BinaryIO, TypeAlias
@@ -10,11 +11,16 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+if sys.platform == "win32":
+    from bevel.system.windows import storage as windows
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
 _MAP_FIXED = 0x10
+# A forked child gets copies. Windows has no forks, and would reserve room for the copies too.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def address_of(array: Array) -> int:
@@ -32,28 +38,26 @@ def aligned_bytes(size: int) -> Array:
 def mapped_bytes(size: int, *, is_huge: bool) -> Array:
     """Pages that cost nothing until they are touched, and go back to the system when dropped."""
     try:
-        pages = mmap.mmap(-1, size + is_huge * 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
+        pages = mmap.mmap(-1, size + is_huge * 2 * HUGE_PAGE, access=_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError from None
     block = np.frombuffer(pages, np.uint8)
     if not is_huge:
         return block
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    _advise(pages, "MADV_HUGEPAGE")
     return _aligned(block, size, HUGE_PAGE)
 
 
 def sparse_bytes(size: int) -> Array:
     """Small pages, even where huge ones are the default, so that only those touched are held."""
     block = mapped_bytes(max(size, 1), is_huge=False)
-    with suppress(AttributeError, OSError):
-        block.base.obj.madvise(mmap.MADV_NOHUGEPAGE)  # type: ignore[union-attr]
+    _advise(block.base.obj, "MADV_NOHUGEPAGE")  # type: ignore[union-attr]
     return block[:size]
 
 
 def lasting_words(count: int) -> Array:
     """Zeroed int64s that are never freed, for threads that outlive the interpreter's objects."""
-    calloc = ctypes.CDLL(None).calloc
+    calloc = _c_library().calloc
     calloc.restype = ctypes.POINTER(ctypes.c_int64)
     return np.ctypeslib.as_array(calloc(count, 8), (count,))
 
@@ -67,6 +71,8 @@ def map_file(file: BinaryIO) -> memoryview:
     size = os.fstat(file.fileno()).st_size
     if size == 0:
         return memoryview(b"")
+    if sys.platform == "win32":
+        return windows.map_file(file.fileno())
     alignment = HUGE_PAGE if size >= HUGE_PAGE else mmap.PAGESIZE
     pages = mmap.mmap(-1, size + alignment - mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ)
     address = np.frombuffer(pages, np.uint8).ctypes.data
@@ -95,14 +101,23 @@ def release_file_pages(array: Array) -> None:
         # Reading a page may have mapped its neighbours, up to a huge page of them.
         low, high = low - low % HUGE_PAGE, high + -high % HUGE_PAGE
         if not whole.flags.writeable:
-            with suppress(AttributeError, OSError):
-                owner.madvise(mmap.MADV_DONTNEED, low, high - low)
+            _advise(owner, "MADV_DONTNEED", low, high - low)
 
 
 def trim_heap() -> None:
     """Has glibc give back the free pages that lie between allocations, which it would keep."""
     with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        _c_library().malloc_trim(0)
+
+
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
+
+def _advise(pages: Any, advice: str, *span: int) -> None:
+    """Where the system takes that advice."""
+    with suppress(AttributeError, OSError):
+        pages.madvise(getattr(mmap, advice), *span)
 
 
 def _aligned(block: Array, size: int, alignment: int) -> Array:

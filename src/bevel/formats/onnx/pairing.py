@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from bevel.files import atomic_write, writable_target, writing
 from bevel.formats.neighbours import data_files_of, users_of
-from bevel.system.storage import locked_folder, sync_folder
+from bevel.system.storage import locked_folder, remove, sync_folder
 
 
 def store_pair(
@@ -38,11 +38,11 @@ def store_pair(
             commit(fresh)
         except BaseException:
             if fresh not in data_files_of(target):
-                fresh.unlink(missing_ok=True)
+                remove(fresh)
             raise
         if is_free and not is_new and _also_name(fresh, usual):
             commit(usual)
-            fresh.unlink()
+            remove(fresh)
         own_name = re.escape(target.name) + r"\.[0-9a-f]{8}\.data"
         for old in earlier:
             if (
@@ -50,12 +50,12 @@ def store_pair(
                 and re.fullmatch(own_name, old.name)
                 and not users_of(old)
             ):
-                old.unlink(missing_ok=True)
+                remove(old)
 
 
 def _also_name(file: Path, name: Path) -> bool:
     """False on a file system without hard links."""
-    name.unlink(missing_ok=True)
+    remove(name)
     with suppress(OSError):
         os.link(file, name)
         sync_folder(name.parent)

@@ -4,7 +4,6 @@ Each is rewritten as external data that lies in the model's own file. Whatever i
 unusual is passed on as it is, for protobuf to judge.
 """
 
-import os
 from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
@@ -18,6 +17,7 @@ from bevel.ops.onnx_core.messages import (
     NodeProto,
     TensorProto,
 )
+from bevel.system.storage import read_at
 
 _LARGE_BYTES = 16 << 10
 _MOST_DEPTH = 100
@@ -89,7 +89,7 @@ def _tensor(descriptor: int, start: int, end: int) -> bytes:
 def _large_fields(descriptor: int, start: int, end: int) -> Iterator[Field]:
     """It ends early at a field that it cannot step over."""
     while end - start >= _LARGE_BYTES:
-        field = field_at(os.pread(descriptor, MOST_HEADER_BYTES, start), start, end)
+        field = field_at(read_at(descriptor, MOST_HEADER_BYTES, start), start, end)
         if field is None:
             return
         if field.end - field.contents >= _LARGE_BYTES:
@@ -98,4 +98,4 @@ def _large_fields(descriptor: int, start: int, end: int) -> Iterator[Field]:
 
 
 def _read(descriptor: int, start: int, end: int) -> bytes:
-    return os.pread(descriptor, end - start, start)
+    return read_at(descriptor, end - start, start)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -21,7 +22,9 @@ def digest(*parts: object) -> str:
 
 def status_of(file: int | Path) -> tuple[int, ...]:
     status = os.stat(file)
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # Windows gives a file's birth in place of its last change.
+    changed = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed
 
 
 def file_digest(path: Path) -> str:

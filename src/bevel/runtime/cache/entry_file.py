@@ -21,6 +21,7 @@ from bevel.graph import Array
 from bevel.jit import store
 from bevel.runtime.cache import digests
 from bevel.system.memory import map_file, mapped_bytes, release_file_pages
+from bevel.system.storage import write_at
 
 _CHECKSUM_BYTES = 64
 _LENGTH_BYTES = 8
@@ -85,7 +86,7 @@ class Draft:
             self._write(memoryview(checksum.encode()), 0)
             # Dated back, so that even a write within this tick of the clock changes the status.
             now = time.time_ns()
-            os.utime(self._file.fileno(), ns=(now, now - 10**10))
+            os.utime(self._file.name, ns=(now, now - 10**10))
             written = digests.status_of(self._file.fileno())
         if (status := digests.status_of(self.path))[:-1] == written[:-1]:
             digests.remember(status, checksum)
@@ -99,7 +100,7 @@ class Draft:
         # Only the system reads the bytes, so a mapped file that was cut short cannot crash this.
         try:
             while data:
-                count = os.pwrite(self._file.fileno(), data, start)
+                count = write_at(self._file.fileno(), data, start)
                 data, start = data[count:], start + count
         except OSError:
             with self._stack:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bevel.jit import store
+from bevel.system.access import give_to
 from bevel.system.process import user_id
-from bevel.system.storage import give_to
 
 
 class Readers(NamedTuple):

@@ -1,0 +1,1 @@
+"""Windows' side of the package. Nothing here is imported on another system."""
