@@ -26,7 +26,7 @@ def checked(name: str, *arguments: Any, library: str = "kernel32", is_handle: bo
 
 
 def filled(name: str, *arguments: Any, library: str = "kernel32") -> ctypes.Array[ctypes.c_char]:
-    """The answer of a function that ends with a buffer, its size, and a place for the size needed."""
+    """The answer of a function that ends with a buffer, its size, and a place for the size."""
     size = ctypes.c_uint32()
     call(name, *arguments, None, 0, ctypes.byref(size), library=library)
     buffer = ctypes.create_string_buffer(size.value)
