@@ -13,6 +13,7 @@ What runs on the emulated NEON target is also compiled for the real one.
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 import pytest
@@ -29,8 +30,16 @@ AARCH64 = targets.TARGETS["neon"]
 each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
 _ELF_AARCH64 = 183
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_PAGE_NOACCESS = 1
+
+
+def _forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(*page, _PAGE_NOACCESS, before)
+    else:
+        assert ctypes.pythonapi.mprotect(*page, 0) == 0
 
 
 def guarded_bytes(size, at_end=True):
@@ -39,7 +48,7 @@ def guarded_bytes(size, at_end=True):
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
     pages[:] = 0xFF
     for start in (0, mmap.PAGESIZE + room):
-        assert _mprotect(pages.ctypes.data + start, mmap.PAGESIZE, 0) == 0
+        _forbid(pages.ctypes.data + start)
     start = mmap.PAGESIZE + (room - size if at_end else 0)
     return pages[start:][:size]
 

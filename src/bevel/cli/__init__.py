@@ -23,7 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 for success, 1 for a failed job and 2 for wrong usage."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # On Windows a pipe would get a code page, which readers of DOT and JSON do not expect.
+        encoding = "utf-8" if sys.platform == "win32" else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         try:
             _application(arguments)(arguments, prog_name="bevel")

@@ -1,7 +1,6 @@
 """`bevel diff`."""
 
 import math
-import shlex
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +19,7 @@ from bevel.cli.options import (
     print_table,
 )
 from bevel.errors import printable
+from bevel.system.shell import join_command
 from bevel.tools.baselines import Stored
 from bevel.tools.diff import Comparison, Layer, diff
 
@@ -83,7 +83,7 @@ def _select_command(source: str, suffix: str, comparison: Comparison) -> str | N
     scope = worst.nodes[0].scope
     ids = sorted(origin.id for origin in worst.nodes if origin.scope == scope)
     words = ["bevel", "select", source, f"layer.{suffix}", "--by_id", ",".join(map(str, ids))]
-    return shlex.join([*words, "--within", scope] if scope else words)
+    return join_command([*words, "--within", scope] if scope else words)
 
 
 def _print(comparison: Comparison, top: int) -> None:

@@ -1,7 +1,6 @@
 """`bevel reduce`."""
 
 import re
-import shlex
 import sys
 from typing import Annotated
 
@@ -21,6 +20,7 @@ from bevel.cli.options import (
     print_json,
 )
 from bevel.errors import printable
+from bevel.system.shell import split_command
 from bevel.tools.diff import usual_tolerance
 from bevel.tools.reduce import Check, command_fails, disagrees, reduce
 
@@ -97,7 +97,7 @@ def _command_check(program: str | None, match: str | None, timeout: float) -> Ch
             raise typer.BadParameter("it needs --command", param_hint="--match")
         return None
     try:
-        words, pattern = shlex.split(program), None if match is None else re.compile(match)
+        words, pattern = split_command(program), None if match is None else re.compile(match)
     except re.error as error:
         raise typer.BadParameter(str(error), param_hint="--match") from None
     except ValueError as error:

@@ -37,7 +37,7 @@ def write_page(
     path: str | os.PathLike[str], title: str, plan: Plan, timings: Sequence[Timing]
 ) -> None:
     title = title or "Plan"
-    style = Markup(files(__package__).joinpath("page.css").read_text())
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
     head = tag("head", _META, tag("title", title), tag("style", style))
     page = tag("html", head, tag("body", tag("h1", title), *_body(plan, timings)), lang="en")
     with atomic_write(path) as file:

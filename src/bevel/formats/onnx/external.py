@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
@@ -108,7 +109,7 @@ class ExternalData:
             raise BevelError("its external data names no file")
         if not self._folders:
             raise BevelError(f"{what} can be found only if the model is loaded from a path")
-        relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
+        relative = PurePosixPath(posixpath.normpath(location.replace("\\", "/")))
         if PureWindowsPath(location).anchor or ".." in relative.parts:
             raise BevelError(f"{what} is outside the model's folder")
         if self._fetch:
