@@ -27,15 +27,7 @@ STATIC = ["-static", "-lm", "-pthread"]
 
 @pytest.fixture
 def model(name, real_model):
-    if name != "int8":
-        return real_model(name)
-    x, y = tflite.Spec((1, 9, 7, 8), np.int8, 0.02, 3), tflite.Spec((1, 9, 7, 20), np.int8, 0.3, -5)
-    filters = tflite.weights(20, 3, 3, 8, dtype=np.int8, scale=0.01)
-    bias = tflite.weights(20, dtype=np.int32, scale=0.0002)
-    steps = {"stride_h": 1, "stride_w": 1}
-    return tflite.to_bytes(
-        tflite.one_operator("CONV_2D", [x, filters, bias], y, padding="SAME", **steps)
-    )
+    return tflite.int8_convolution() if name == "int8" else real_model(name)
 
 
 def match_a_session(command, name, model, tolerance=2e-4, threads=2):

@@ -31,7 +31,9 @@ def python(tmp_path):
         # Wine's server outlives the program, and would hold a pipe open.
         with open(tmp_path / "printed", "w+", encoding="utf-8", errors="replace") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            done = subprocess.run([launcher.absolute(), *arguments], env=settings, cwd=CHECKOUT, **streams)
+            done = subprocess.run(
+                [launcher.absolute(), *arguments], env=settings, cwd=CHECKOUT, **streams
+            )
             log.seek(0)
             printed = log.read()
         assert done.returncode == 0, printed
@@ -45,7 +47,7 @@ def case(name, real_model, tmp_path):
     """A model's path, a feed, and what another engine makes of it."""
     if name != "int8":
         return real_model(name), FEEDS[name], run_onnxruntime(str(real_model(name)), FEEDS[name])
-    (path := tmp_path / "int8.tflite").write_bytes(data := int8_convolution())
+    (path := tmp_path / "int8.tflite").write_bytes(data := tflite.int8_convolution())
     feed = tflite.random_feeds(data)
     return path, feed, tflite.run_litert(data, feed)
 

@@ -95,6 +95,14 @@ def to_bytes(source, format="tflite"):
     return file.getvalue()
 
 
+def int8_convolution():
+    x, y = Spec((1, 9, 7, 8), np.int8, 0.02, 3), Spec((1, 9, 7, 20), np.int8, 0.3, -5)
+    filters = weights(20, 3, 3, 8, dtype=np.int8, scale=0.01)
+    bias = weights(20, dtype=np.int32, scale=0.0002)
+    steps = {"stride_h": 1, "stride_w": 1}
+    return to_bytes(one_operator("CONV_2D", [x, filters, bias], y, padding="SAME", **steps))
+
+
 def edited(data, edit):
     """A file after `edit` has changed the object that LiteRT's own schema makes of it."""
     import flatbuffers

@@ -25,6 +25,24 @@ from tests.support import assert_close, decoders, onnx_bytes, onnx_model, random
 
 PRODUCT = "g (float[N, 1024] x) => (float[N, 1100] y) { p = MatMul(x, w) y = Relu(p) }"
 TWO_STEPS = "g (float[N] x) => (float[N] y) { a = Neg(x) y = Sin(a) }"
+COMMAND_LINES = r"""
+demo --save demo.onnx
+inspect demo.onnx --nodes
+draw m.onnx out\m.dot
+run m.onnx --shape x=5 --save out\result.npz
+bench m.onnx --shape x=5 --seconds 0.01 --profile --html out\profile.html
+select m.onnx out\part.onnx --by_id 0
+optimize m.onnx m.onnx
+plan m.onnx --html out\plan.html
+diff m.onnx --shape x=5
+reduce other.onnx out\part.onnx --baseline m.onnx
+convert m.onnx out\m.json
+split m.onnx out\first.onnx out\second.onnx --at a
+join out\first.onnx out\second.onnx out\whole.onnx
+export m.onnx out\c
+cache warm m.onnx
+generate .\llm "w7 w8" --max-new-tokens 3
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -181,14 +199,10 @@ def test_a_pipe_gets_utf_8(folder):
 
 def test_every_command(folder):
     (folder / "m.onnx").write_bytes(onnx_bytes(TWO_STEPS))
-    (folder / "llm").mkdir()
-    decoders.save_folder(folder / "llm", decoders.decoder("plain"))
-    lines = LINES.strip().splitlines()
+    (folder / "other.onnx").write_bytes(onnx_bytes(TWO_STEPS.replace("Sin", "Cos")))
+    decoders.save_folder(folder / "llm", "onnx/model.onnx")
+    (folder / "out").mkdir()
+    lines = COMMAND_LINES.strip().splitlines()
     assert {line.split()[0] for line in lines} == set(COMMANDS)
     for line in lines:
         assert main(split_command(line)) == 0, line
-
-
-LINES = r"""
-demo
-"""
