@@ -66,7 +66,9 @@ def main(platform, folder):
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     launcher.chmod(0o755)
     # Wine makes its folder on first use, which two tests must not do at once.
-    subprocess.run([launcher, "-c", "pass"], check=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run([launcher, "-c", "pass"], input="", capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
 
 
 if __name__ == "__main__":

@@ -28,16 +28,10 @@ def python(tmp_path):
         if not launcher.exists():
             unavailable(f"there is no {launcher}; `make test-platforms` makes it")
         settings = os.environ | {"QEMU_CPU": core, "BEVEL_CACHE_DIR": str(tmp_path / "cache")}
-        # Wine's server outlives the program, and would hold a pipe open.
-        with open(tmp_path / "printed", "w+", encoding="utf-8", errors="replace") as log:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            done = subprocess.run(
-                [launcher.absolute(), *arguments], env=settings, cwd=CHECKOUT, **streams
-            )
-            log.seek(0)
-            printed = log.read()
-        assert done.returncode == 0, printed
-        return printed
+        command = [launcher.absolute(), *arguments]
+        done = subprocess.run(command, env=settings, cwd=CHECKOUT, input=b"", capture_output=True)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+        return done.stdout
 
     return run
 

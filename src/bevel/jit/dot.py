@@ -36,6 +36,9 @@ class Factors(NamedTuple):
 NARROW = Factors(U8, I8, 3)
 """PMADDUBSW, which adds two products in 16 bits and saturates, so it needs small weights."""
 
+# Arm without SDOT adds two products in 16 bits, which only weights of -128 could overflow.
+_PAIRED_BYTES = Factors(I8, I8, 4)
+
 
 def has_byte_dot(target: Target) -> bool:
     """Whether one instruction adds the products of four bytes to a lane."""
@@ -49,7 +52,7 @@ def has_narrow_dot(target: Target) -> bool:
 
 def wide_factors(target: Target) -> Factors:
     """For any 16-bit numbers."""
-    return Factors(I16, I16, 3 if target.name.startswith("neon") else 2 - has_byte_dot(target))
+    return Factors(I16, I16, 4 if target.name.startswith("neon") else 2 - has_byte_dot(target))
 
 
 def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
@@ -60,6 +63,8 @@ def factors_for(target: Target, weights: NDArray[Any]) -> Factors:
     least, most = int(weights.min()), int(weights.max())
     if has_byte_dot(target) and least >= -128 and most <= 127:
         return Factors(I8 if target.name.startswith("neon") else U8, I8, 1)
+    if target.name.startswith("neon") and max(-least, most) <= 127:
+        return _PAIRED_BYTES
     is_narrow = has_narrow_dot(target) and 2 * max(-least, most) <= LARGEST_NARROW_SUM
     return NARROW if is_narrow else wide_factors(target)
 
@@ -68,8 +73,10 @@ def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
     """Adds to each lane of `sums` the products of the numbers in its two words. All are int32."""
     target, bits = sums.function.target, 32 * sums.lanes
     x, w = inputs.bitcast(factors.inputs), weights.bitcast(factors.weights)
-    if _is_emulated(target) or (not target.is_x86 and factors.terms == 2):
+    if _is_emulated(target):
         return _spelled_out(sums, x, w)
+    if not target.is_x86 and factors.instructions > 1:
+        return sums + _neon_pairs(x, w)
     if not target.is_x86:
         name = f"aarch64.neon.sdot.{mangled(I32, sums.lanes)}.{mangled(I8, x.lanes)}"
         return call_intrinsic(name, I32, sums, x, w)
@@ -102,6 +109,19 @@ def with_signs(x: Vec, signs: Vec) -> Vec:
     """On x86, bytes negated where `signs` are negative. Where those are zero, they may be too."""
     name = _SIGNS.get(x.lanes)
     return call_intrinsic(f"x86.{name}", I8, x, signs) if name else select(signs < 0, -x, x)
+
+
+def _neon_pairs(x: Vec, w: Vec) -> Vec:
+    """The int32 sum of each word's products. Left to itself, LLVM takes twice the instructions."""
+    wide, half = I16 if x.dtype == I8 else I32, x.lanes // 2
+    # If LLVM saw that both halves of `x` are equal, it would take a register to split each `w`.
+    x = x.derived(f'call {x.type} asm "", "=w,0"({x.typed})')
+    parts = range(half), range(half, x.lanes)
+    low, high = (x.shuffle(part).to(wide) * w.shuffle(part).to(wide) for part in parts)
+    pairs = call_intrinsic(f"aarch64.neon.addp.{mangled(wide, half)}", wide, low, high)
+    if wide == I32:
+        return pairs
+    return call_intrinsic(f"aarch64.neon.saddlp.{mangled(I32, 4)}.{mangled(I16, 8)}", I32, pairs)
 
 
 def _is_emulated(target: Target) -> bool:

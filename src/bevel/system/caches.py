@@ -1,9 +1,13 @@
 """The sizes of the processor's caches."""
 
-import ctypes
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+from bevel.system import macos
+
+if sys.platform == "win32":
+    from bevel.system.windows import processor as windows
 
 # Virtual machines report all sorts of things.
 _PLAUSIBLE = {1: range(16 << 10, 256 << 10), 2: range(128 << 10, 8 << 20)}
@@ -14,7 +18,7 @@ def cache_bytes(processor: Path = Path("/sys/devices/system/cpu/cpu0")) -> dict[
 
     Cores may differ. Asking always the same one gives every process the same answer.
     """
-    found = _of_macos() if sys.platform == "darwin" and not processor.exists() else {}
+    found = {} if processor.exists() else _of_other_systems()
     for folder in processor.glob("cache/index*"):
         with suppress(OSError, ValueError, ZeroDivisionError):
             if (folder / "type").read_text().strip() != "Instruction":
@@ -29,14 +33,13 @@ def _count(mask: Path) -> int:
     return int(mask.read_text().replace(",", ""), 16).bit_count()
 
 
-def _of_macos() -> dict[int, int]:
-    def ask(name: str) -> int:
-        answer, size = ctypes.c_int64(0), ctypes.c_size_t(8)
-        places = ctypes.byref(answer), ctypes.byref(size)
-        ctypes.CDLL(None).sysctlbyname(f"hw.{name}".encode(), *places, None, ctypes.c_size_t(0))
-        return answer.value
-
+def _of_other_systems() -> dict[int, int]:
+    if sys.platform == "win32":
+        return windows.cache_bytes()
+    if sys.platform != "darwin":
+        return {}
     first, second = (
-        ask(f"perflevel0.{name}") or ask(name) for name in ("l1dcachesize", "l2cachesize")
+        macos.ask(f"hw.perflevel0.{name}") or macos.ask(f"hw.{name}")
+        for name in ("l1dcachesize", "l2cachesize")
     )
-    return {1: first, 2: second // max(ask("perflevel0.cpusperl2"), 1)}
+    return {1: first, 2: second // max(macos.ask("hw.perflevel0.cpusperl2"), 1)}
