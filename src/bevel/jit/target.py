@@ -2,11 +2,13 @@
 
 import os
 import platform
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
 from bevel.errors import BevelError, quoted
 from bevel.system.caches import cache_bytes
+from bevel.system.features import arm_features
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Target:
 
 
 _X86 = "x86_64-unknown-linux-gnu"
+# Windows' calling convention in ELF objects, since LLVM's linker for COFF is not dependable.
+_WINDOWS = "x86_64-pc-windows-elf"
 _SSE = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2"})
 _AVX2 = _SSE | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}
@@ -90,14 +94,12 @@ def runnable_targets() -> dict[str, Target]:
     import llvmlite.binding as llvm
 
     triple = llvm.get_process_triple()
-    if not triple.startswith(("x86_64", "aarch64", "arm64")) or os.name != "posix":
-        return {}
-    try:
+    features: set[str] = set()
+    if triple.startswith("x86_64"):
         features = {name for name, on in llvm.get_host_cpu_features().items() if on}
-    except RuntimeError:
-        features = set()
-    if not triple.startswith("x86_64"):
-        features.add("neon")
+        triple = _WINDOWS if sys.platform == "win32" else triple
+    elif triple.startswith(("aarch64", "arm64")) and sys.platform != "win32":
+        features = arm_features()
     caches = cache_bytes()
     native = {
         name: replace(
@@ -124,7 +126,7 @@ def host_target() -> Target:
     targets = runnable_targets()
     if not targets:
         raise BevelError(
-            "the cpu backend needs Linux or macOS on x86-64 (with SSE4.2) or AArch64, "
+            "the cpu backend needs x86-64 with SSE4.2, or AArch64 on Linux or macOS, "
             f"not {platform.system()} on {platform.machine()}"
         )
     name = os.environ.get("BEVEL_TARGET", "").strip().lower() or next(iter(targets))
