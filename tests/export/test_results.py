@@ -82,7 +82,7 @@ def test_outputs_may_be_inputs_constants_or_follow_from_shapes(tmp_path):
 def test_sizes_that_need_variants_of_their_own_are_served(tmp_path):
     """A dim of 1 is squeezed or broadcast, and the two dims that are named A need not be equal."""
     model = onnx_bytes(
-        """g (float[N, 2] x, float[M, 2] b, float[A, A] sloppy) => (float[] y, float[] z) {
+        """g (float[N, C] x, float[M, 2] b, float[A, A] sloppy) => (float[] y, float[] z) {
             sum = Add(x, b)
             y = Squeeze(sum)
             z = Neg(sloppy)

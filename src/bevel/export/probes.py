@@ -19,7 +19,7 @@ from bevel.program.variants import Program
 Point: TypeAlias = dict[str, int]
 """A size for each name among the inputs' dims."""
 
-_USUAL_SIZES = (64, 256, 1024, 16, 4096, 2, 1)
+_USUAL_SIZE = 64
 _LARGEST_SIZE = 1 << 16
 
 
@@ -32,8 +32,25 @@ class Probes:
         self._names = sorted(symbols_of(dim for type in self._types for dim in type.shape or ()))
 
     def usual_point(self) -> Point:
-        points = [dict.fromkeys(self._names, size) for size in _USUAL_SIZES]
-        return next((point for point in points if self._is_served(self._specs(point))), points[0])
+        """One that passes the first variant's guards, if mending them one by one finds it."""
+        guards = [guard for guard in self._usual_guards() if guard.symbols <= {*self._names}]
+
+        def missed(point: Point) -> list[Expr]:
+            return [guard for guard in guards if substitute(guard, point) == 0]
+
+        point = dict.fromkeys(self._names, _USUAL_SIZE)
+        while faults := missed(point):
+            mended = (
+                point | dict.fromkeys(names, size)
+                for names in self._tied()
+                for guard in faults
+                for size in _edges(guard, point, names)
+            )
+            better = next((each for each in mended if len(missed(each)) < len(faults)), None)
+            if better is None:
+                break
+            point = better
+        return point
 
     def near(self, point: Point) -> Iterator[tuple[Point, list[Spec | None]]]:
         """Those that differ from a point in one dim, or in dims that the guards hold equal."""
@@ -47,16 +64,20 @@ class Probes:
     def _changed(self, point: Point) -> Iterator[Point]:
         variants = self._program.variants
         guards = {guard for variant in variants for guard in variant.signature.guards}
-        tied: dict[str, tuple[str, ...]] = {name: (name,) for name in point}
-        for guard in self._usual_guards():
-            if _ties_inputs(guard) and guard.symbols <= point.keys():
-                joined = tuple(sorted({each for name in guard.symbols for each in tied[name]}))
-                tied.update(dict.fromkeys(joined, joined))
-        for names in dict.fromkeys(tied.values()):
+        for names in self._tied():
             edges = {size for guard in guards for size in _edges(guard, point, names)}
             for size in (1, 0, *sorted(edges)):
                 yield point | dict.fromkeys(names, size)
         yield from (point | {name: 1} for name in point)
+
+    def _tied(self) -> list[tuple[str, ...]]:
+        """The names, in groups that the guards hold equal."""
+        tied: dict[str, tuple[str, ...]] = {name: (name,) for name in self._names}
+        for guard in self._usual_guards():
+            if _ties_inputs(guard) and guard.symbols <= tied.keys():
+                joined = tuple(sorted({each for name in guard.symbols for each in tied[name]}))
+                tied.update(dict.fromkeys(joined, joined))
+        return list(dict.fromkeys(tied.values()))
 
     def _specs(self, point: Point, parted: str = "") -> list[Spec | None]:
         """Each dim that has the name `parted` gets a size of its own."""
@@ -65,7 +86,7 @@ class Probes:
         def size_of(dim: Any) -> Any:
             size = substitute(dim, sizes)
             if parted in symbols_of([dim]):
-                sizes[parted] += _USUAL_SIZES[0]
+                sizes[parted] += _USUAL_SIZE
             return size
 
         return [
@@ -84,8 +105,10 @@ class Probes:
         )
 
     def _usual_guards(self) -> Iterator[Expr]:
+        """In an order that is the same in every process, so that the object is too."""
         for variant in self._program.variants[:1]:
-            yield from variant.signature.guards - set(variant.branches)
+            guards = variant.signature.guards - set(variant.branches)
+            yield from sorted(guards, key=lambda guard: guard.digest)
 
 
 def _edges(guard: Expr, point: Point, names: Sequence[str]) -> tuple[int, ...]:
