@@ -53,7 +53,7 @@ def command(
     """
     try:
         check_name(name)
-        target, chosen = choose_target(target, system)
+        label, chosen = choose_target(target, system)
     except BevelError as error:
         raise typer.BadParameter(str(error)) from None
     loaded = load(model)
@@ -61,8 +61,8 @@ def command(
     header, code = export(loaded, folder, name=name, target=target, system=system, shapes=shapes)
     size = code.stat().st_size
     if json:
-        where = {"target": target, "system": chosen.system}
+        where = {"target": label, "system": chosen.system}
         print_json({"header": header, "object": code, "object_bytes": size, **where})
     else:
         files = f"{printable(str(header))} and {printable(str(code))}"
-        print(f"wrote {files} ({format_bytes(size)}), for {target} on {chosen.system}")
+        print(f"wrote {files} ({format_bytes(size)}), for {label} on {chosen.system}")

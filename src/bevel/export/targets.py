@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from typing import Any
 
 from bevel.errors import BevelError, quoted
 from bevel.jit.target import TARGETS, Target, host_target
@@ -25,8 +26,14 @@ SYSTEMS = {
 
 
 def choose_target(name: str | None, system: str | None) -> tuple[str, Target]:
-    """The target, and its name. What is not given is as on this machine."""
-    name = _host_name() if name is None else name
+    """The target, and its name. What is not given is as on this machine.
+
+    A target that is named has the usual caches of its kind, whichever machine exports.
+    """
+    caches: dict[str, Any] = {}
+    if name is None:
+        host = host_target()
+        name, caches = _host_name(host), {"l1": host.l1, "l2": host.l2}
     if system is None:
         system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
     for what, given, known in (("target", name, NAMES), ("system", system, SYSTEMS)):
@@ -34,12 +41,12 @@ def choose_target(name: str | None, system: str | None) -> tuple[str, Target]:
             raise BevelError(f"there is no {what} {quoted(given)}; there are {', '.join(known)}")
     base, added = TARGETS[NAMES[name][0]], NAMES[name][1]
     triple = SYSTEMS[system][not base.is_x86]
-    return name, replace(base, triple=triple, features=base.features | added, is_exported=True)
+    features = base.features | added
+    return name, replace(base, triple=triple, features=features, is_exported=True, **caches)
 
 
-def _host_name() -> str:
+def _host_name(host: Target) -> str:
     """The last, and so the best, that this processor runs."""
-    features = host_target().features | {"prfchw"}
-    return [n for n, (base, added) in NAMES.items() if TARGETS[base].features | added <= features][
-        -1
-    ]
+    has = host.features | {"prfchw"}
+    names = [name for name, (base, added) in NAMES.items() if TARGETS[base].features | added <= has]
+    return names[-1]
