@@ -41,7 +41,7 @@ class Judge:
             )
             actual, expected = (_numbers(item).astype(np.float64) for item in pair)
             counts = np.abs(expected) < _HUGE
-            errors = (actual - expected)[counts] if actual.shape == expected.shape else expected
+            errors = (actual[counts] if actual.shape == expected.shape else 0) - expected[counts]
             rows.append(
                 [expected[counts] @ expected[counts], np.nan_to_num(errors @ errors, nan=_HUGE)]
             )
