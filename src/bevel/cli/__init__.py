@@ -15,7 +15,7 @@ from bevel.errors import BevelError
 
 COMMANDS = (
     "demo", "inspect", "draw", "run", "bench", "select", "optimize", "plan", "diff", "reduce",
-    "convert", "split", "join", "export", "cache", "generate",
+    "quantize", "convert", "split", "join", "export", "cache", "generate",
 )  # fmt: skip
 
 
