@@ -49,3 +49,12 @@ def test_operators_are_chosen_by_name_and_checked(tmp_path, capsys):
     assert "of 2 cases are slower" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="no operator is named 'Other'"):
         main(["--mode", "operators", "--operators", "Other"])
+
+
+def test_an_exported_model_is_timed_against_a_session(real_model, needs, tmp_path):
+    needs("cc")
+    real_model("silero")
+    assert main(["silero", "--mode", "export", *QUICKLY, "--json", str(tmp_path / "r.json")]) == 0
+    [row] = json.loads((tmp_path / "r.json").read_text())["export"]
+    assert row["ratio"] == row["session_ms"] / row["c_ms"]
+    assert 20 < row["program_kb"] < 500
