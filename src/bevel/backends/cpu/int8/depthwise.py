@@ -28,7 +28,6 @@ from bevel.jit.values import I32, Vec, at_most, clamp
 from bevel.ops.window import Window
 
 MOST_TAPS = 128
-_BLOCK_BYTES = 12 << 10
 _LEAST_PIXELS = 32
 
 
@@ -66,7 +65,8 @@ def convolve_depthwise(
     filters = np.concatenate([headers(weights, bias), words.reshape(channels, -1)], axis=1)
 
     stride, extent = frame.strides[1] * fold, frame.extents[1] + fold - 1
-    most_pixels = max(_BLOCK_BYTES // (4 * each * depth * stride), _LEAST_PIXELS)
+    # A block's words and its sums share the nearest cache.
+    most_pixels = max(s.target.l1 * 3 // 8 // (4 * each * depth * stride), _LEAST_PIXELS)
     cycles = len(starts) * (words[0].size * factors.instructions + out.cycles + 4 * stride) // 3
     blocks, extra = Blocks.over(out.image, s.threads, cycles, most_pixels), bands[-1] + 1 - each
     pitch = (((blocks.block_width - 1) * stride + extent) * depth // lanes + 2) * lanes

@@ -17,10 +17,8 @@ from bevel.jit.memory import Pointer
 from bevel.jit.values import I32, I64, Vec, at_most, select
 
 _BLOCK_COLUMNS = 64
-_BLOCK_SUMS = 4096
+# Windows' addresses are listed this many at a time.
 _ADDRESSES = 4
-# Each block of rows reads all the weights, so blocks are taller where those leave the cache.
-_CACHED_WEIGHT_BYTES = 128 << 10
 
 
 class Source(NamedTuple):
@@ -90,8 +88,11 @@ def multiply(
 
     words = runs * panels.length
     cycles = (words * tile.factors.instructions + out.cycles) * (pitch // lanes) // 3
-    is_cached = typical(4 * words * columns * groups) <= _CACHED_WEIGHT_BYTES
-    tallest = _BLOCK_SUMS * (1 if is_cached else 2) // min(typical(pitch), 2 * block_columns)
+    # Each block of rows reads all the weights, so blocks are taller where those leave the cache.
+    # Depth needs no blocks: a tile reads its panel slowly enough for the second level.
+    is_cached = typical(4 * words * columns) <= s.target.l2 // 4
+    sums_bytes = s.target.l1 // 2 if is_cached else s.target.l1
+    tallest = max(sums_bytes // (4 * min(typical(pitch), 2 * block_columns)), 1)
     tallest_now = shared_size(tallest, rows * parts * groups, s.threads, typical(cycles))
     multiple, some = math.lcm(tile.rows, fold), maximum(rows, 1)
     block_rows = ceil_div(ceil_div(some, ceil_div(some, tallest_now)), multiple) * multiple
