@@ -17,6 +17,11 @@ VERSION = "3.11"
 FOR_TESTS = ["colorama", "hypothesis", "onnxruntime==1.32.*", "pytest"]
 # Where Debian's libc6-arm64-cross puts the C library.
 ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
+# Libraries that are written in Rust, as the tokenizers are, need a function that Wine 8 lacks.
+RANDOM_BYTES = """
+unsigned char SystemFunction036(void *, unsigned long);
+int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }
+"""
 
 
 def install(root, platform, programs, site, wheel_tags):
@@ -47,6 +52,8 @@ def arm(folder):
 def windows(folder):
     root = folder / "root"
     install(root, "win-64", [], "Lib/site-packages", ["win_amd64"])
+    build = ["x86_64-w64-mingw32-gcc", "-shared", "-xc", "-", "-o", root / "bcryptprimitives.dll"]
+    subprocess.run(build, input=RANDOM_BYTES, text=True, check=True)
     settings = {
         "PYTHONPATH": f"Z:{CHECKOUT / 'src'}",
         "WINEPREFIX": folder / "wine",

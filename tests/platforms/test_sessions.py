@@ -16,6 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 GUESTS = "tests/platforms/guests"
 FEEDS = {"minilm": feeds.minilm(2, 20, padded=True), "silero": feeds.silero()}
 CORES = {"cortex-a53": False, "cortex-a76": True, "max": True}
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 slow = pytest.mark.slow
 
 
@@ -28,6 +29,7 @@ def python(tmp_path):
         if not launcher.exists():
             unavailable(f"there is no {launcher}; `make test-platforms` makes it")
         settings = os.environ | {"QEMU_CPU": core, "BEVEL_CACHE_DIR": str(tmp_path / "cache")}
+        settings["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         command = [launcher.absolute(), *arguments]
         done = subprocess.run(command, env=settings, cwd=CHECKOUT, input=b"", capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
@@ -83,4 +85,15 @@ def test_a_model_on_arm(python, case, core, tmp_path):
 
 
 def test_what_windows_does_differently(python):
-    python("windows", "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{GUESTS}/on_windows.py")
+    python("windows", *PYTEST, "--noconftest", f"{GUESTS}/on_windows.py")
+
+
+def test_code_for_apples_processors_links_and_runs(python):
+    python("arm", f"{GUESTS}/link_for_macos.py")
+
+
+@slow
+@pytest.mark.parametrize("family", ["int4", "int8", "kernels", "products"])
+@pytest.mark.parametrize("platform, core", [("windows", ""), *(("arm", core) for core in CORES)])
+def test_the_kernels_own_tests(python, platform, core, family):
+    python(platform, *PYTEST, "-k", "not emulated", f"tests/backends/cpu/{family}", core=core)

@@ -6,7 +6,7 @@ from tests.support import assert_close, random_floats
 from tests.support.guarded import each_target, guarded_session
 
 
-def session_of(feeds, target=None, threads=1, **attributes):
+def model_of(feeds, **attributes):
     graph = bevel.Graph()
     open_axes = {"q": 2, "k": 2, "v": 2, "bias": 2}
     inputs = [
@@ -18,7 +18,11 @@ def session_of(feeds, target=None, threads=1, **attributes):
     graph.add_output(
         graph.add("bevel.CausalAttention", *inputs, outputs=["y"], **attributes).output
     )
-    return guarded_session(bevel.Model(graph), target, threads)
+    return bevel.Model(graph)
+
+
+def session_of(feeds, target=None, threads=1, **attributes):
+    return guarded_session(model_of(feeds, **attributes), target, threads)
 
 
 def feeds_of(group, widths, new, ends, extras=False):
