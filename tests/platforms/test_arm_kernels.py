@@ -6,6 +6,7 @@ They are exported, so that only they run under qemu: Python and LLVM are many ti
 import re
 import subprocess
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,6 +79,15 @@ WITH_TILES = ["float", "int8", "int8 down to -128", "int4"]
 WITH_SDOT = ["int8", "int4", "blocks of bytes"]
 
 
+def ports(feed, results):
+    """What a driver needs of a session."""
+    inputs, outputs = (
+        [SimpleNamespace(name=n, dtype=a.dtype, has_default=False) for n, a in arrays.items()]
+        for arrays in (feed, results)
+    )
+    return SimpleNamespace(inputs=inputs, outputs=outputs)
+
+
 def multiplying_loops(code):
     """The instructions of each innermost loop that multiplies a tile."""
     command = [OBJDUMP, "--disassemble", "--no-show-raw-insn", code]
@@ -102,7 +112,7 @@ def test_results_and_spills(name, core, needs, tmp_path):
     model, runs = CASES[name]()
     code = bevel.export(model, tmp_path, name="net", target=CORES[core])[1]
     program = build(code, ARM_CC, ["-static", "-lm", "-pthread"])
-    with Driver([QEMU, "-cpu", core, program], bevel.Session(model), 2) as driver:
+    with Driver([QEMU, "-cpu", core, program], ports(*runs[0]), 2) as driver:
         for feed, expected in runs:
             assert_close(driver.run(feed), expected, 1e-5)
     if name in WITH_TILES:

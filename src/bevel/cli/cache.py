@@ -45,8 +45,9 @@ def command(
         raise typer.BadParameter("'warm' takes one or more models, and the other actions none")
     if action is Action.CLEAR:
         store.trim(0)
-        if left := store.entries():
-            raise BevelError(f"cannot remove {quoted(left[0][0])}")
+        # On Windows, an entry that a session has mapped stays as a .part until that ends.
+        if left := [path for path, _ in store.entries() if path.suffix != ".part"]:
+            raise BevelError(f"cannot remove {quoted(left[0])}")
     if action is Action.WARM:
         from bevel.tools.warming import warm
 

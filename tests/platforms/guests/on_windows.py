@@ -21,7 +21,7 @@ from bevel.system import cores, storage
 from bevel.system.memory import map_file
 from bevel.system.shell import join_command, split_command
 from tests.jit.support import call
-from tests.support import assert_close, decoders, onnx_bytes, onnx_model, random_floats
+from tests.support import assert_close, decoders, onnx_bytes, onnx_model, random_floats, tflite
 
 PRODUCT = "g (float[N, 1024] x) => (float[N, 1100] y) { p = MatMul(x, w) y = Relu(p) }"
 TWO_STEPS = "g (float[N] x) => (float[N] y) { a = Neg(x) y = Sin(a) }"
@@ -35,11 +35,14 @@ select m.onnx out\part.onnx --by_id 0
 optimize m.onnx m.onnx
 plan m.onnx --html out\plan.html
 diff m.onnx --shape x=5
+convert a.tflite out\a.circle
+diff a.tflite --against litert
 reduce other.onnx out\part.onnx --baseline m.onnx
 convert m.onnx out\m.json
 split m.onnx out\first.onnx out\second.onnx --at a
 join out\first.onnx out\second.onnx out\whole.onnx
 export m.onnx out\c
+quantize product.onnx out\small.onnx --input feeds.npz
 cache warm m.onnx
 generate .\llm "w7 w8" --max-new-tokens 3
 """
@@ -201,6 +204,9 @@ def test_every_command(folder):
     (folder / "m.onnx").write_bytes(onnx_bytes(TWO_STEPS))
     (folder / "other.onnx").write_bytes(onnx_bytes(TWO_STEPS.replace("Sin", "Cos")))
     decoders.save_folder(folder / "llm", "onnx/model.onnx")
+    (folder / "product.onnx").write_bytes(onnx_bytes(PRODUCT, w=random_floats(1024, 1100)))
+    np.savez("feeds.npz", x=random_floats(8, 1024))
+    (folder / "a.tflite").write_bytes(tflite.int8_convolution())
     (folder / "out").mkdir()
     lines = COMMAND_LINES.strip().splitlines()
     assert {line.split()[0] for line in lines} == set(COMMANDS)

@@ -38,12 +38,12 @@ def replace(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    try:
+    """A file that is in use keeps its name until it goes, so it first gives that up."""
+    if path.is_file() and os.access(path, os.W_OK):
+        with suppress(FileNotFoundError):
+            _remove_later(_set_aside(path))
+    else:
         path.unlink(missing_ok=True)
-    except PermissionError:
-        if not (path.is_file() and os.access(path, os.W_OK)):
-            raise
-        _remove_later(_set_aside(path))
 
 
 def _replace(source: Path, target: Path) -> None:
@@ -67,6 +67,7 @@ def _set_aside(path: Path) -> Path:
 
 
 def _remove_later(path: Path) -> None:
+    """At once, if nothing has it open."""
     with suppress(OSError):
         opening = _DELETE, _SHARE_ALL, None, _EXISTING, _DELETE_ON_CLOSE, None
         call("CloseHandle", checked("CreateFileW", str(path), *opening, is_handle=True))
