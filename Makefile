@@ -11,9 +11,10 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-test
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-# Other processors and systems, under qemu and Wine. .ci/run lists the packages that they need.
-test-platforms: $(VENV)/has-test
-	$(BIN)/pytest -n 2 --dist worksteal tests/platforms $(ARGS)
+# Other processors and systems, under qemu and Wine. They need micromamba, and what .ci/run lists.
+# ARGS="-m 'not slow'" leaves out the kernels' own tests, which take hours under qemu.
+test-platforms: $(VENV)/platforms/arm/ready $(VENV)/platforms/windows/ready
+	PLATFORM_PYTHONS=$(VENV)/platforms $(BIN)/pytest -n 2 --dist worksteal tests/platforms $(ARGS)
 
 # Optimum, sentence-transformers, fastembed and skl2onnx, on Bevel and on ONNX Runtime.
 clients: $(VENV)/clients/ready
@@ -46,6 +47,10 @@ $(VENV)/has-core: pyproject.toml | $(BIN)/pip
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	touch $@
+
+$(VENV)/platforms/%/ready: tests/platforms/install.py $(VENV)/has-test
+	$(BIN)/python tests/platforms/install.py $* $(@D)
 	touch $@
 
 $(VENV)/clients/ready: pyproject.toml tests/clients/requirements.txt
