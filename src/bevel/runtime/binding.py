@@ -56,6 +56,7 @@ class Binding:
                 self.steps.append((run, picker(step.slots)))
         self.fixed: list[Any] | None = None
         self.has_run = False
+        self.next: Callable[[], Binding | None] | None = None
         self.shortcut: Shortcut | None = None
 
     def settle(self, arenas: Sequence[Arena]) -> list[Any]:

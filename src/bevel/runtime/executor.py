@@ -17,7 +17,7 @@ from bevel.program.signature import spec_of
 from bevel.program.variants import Copy, HostLoop, HostStep, Program
 from bevel.runtime.arena import Arena
 from bevel.runtime.binding import Binding, Shortcut
-from bevel.runtime.loops import run_loop
+from bevel.runtime.loops import RunTrip, run_loop
 from bevel.runtime.shortcut import has_shortcut, make_shortcut, no_shortcut
 
 OUT_OF_MEMORY = "there is not enough memory to run this feed"
@@ -130,15 +130,33 @@ class Executor:
             binding = self._bind_inner(variant.tail, arrays, binding.sizes)
 
     def run_program(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
-        """Runs a loop's body."""
-        binding = self._bind_inner(program, arrays, sizes)
+        return self.run(self.bind(program, arrays, sizes), arrays)
+
+    def _trips(self, body: Program, sizes: Sizes) -> RunTrip:
+        """Where a trip's shapes tell the next one's, its binding remembers the next binding."""
+        before: Binding | None = None
+
+        def run_trip(arrays: Sequence[Any]) -> Sequence[Any]:
+            nonlocal before
+            binding = before.next() if before is not None and before.next is not None else None
+            if binding is None:
+                binding = self._bind_inner(body, arrays, sizes)
+                self._make_room(binding)
+                if before is not None and not binding.read:
+                    before.next = ref(binding)
+            variant = binding.variant
+            before = None if variant.tail or variant.host_steps else binding
+            return self.run(binding, arrays)
+
+        return run_trip
+
+    def _make_room(self, binding: Binding) -> None:
         if not binding.has_run and self._loop_room > 0:
             steps = (step for step in binding.variant.steps if not isinstance(step, Copy))
             kernels = sum(len(step.compiled.kernels) for step in steps)
             self._loop_room -= _BINDING_BYTES + kernels * _KERNEL_BYTES
             self._most_bindings += 1
         binding.has_run = True
-        return self.run(binding, arrays)
 
     def launch(self, binding: Binding, slots: list[Any]) -> None:
         for launch, pick in binding.steps:
@@ -148,7 +166,9 @@ class Executor:
         arguments = [slots[slot] for slot in step.inputs]
         results: Sequence[Any]
         if isinstance(step.function, HostLoop):
-            results = run_loop(step.function, self.run_program, arguments, sizes)
+            results = run_loop(
+                step.function, self._trips(step.function.body, sizes), arguments, sizes
+            )
         else:
             results = step.function(arguments)
         for slot, result in zip(step.outputs, results, strict=True):

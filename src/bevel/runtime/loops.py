@@ -13,15 +13,15 @@ from bevel.errors import BevelError
 from bevel.graph import Array
 from bevel.program.forecast import forecast
 from bevel.program.signature import open_spec, spec_of
-from bevel.program.variants import HostLoop, Program
+from bevel.program.variants import HostLoop
 
-RunProgram = Callable[[Program, Sequence[Any], Sizes], Sequence[Any]]
+RunTrip = Callable[[Sequence[Any]], Sequence[Any]]
 
 _PIECE_OVERHEAD = 256
 
 
 def run_loop(
-    loop: HostLoop, run_program: RunProgram, arguments: Sequence[Any], sizes: Sizes
+    loop: HostLoop, run_trip: RunTrip, arguments: Sequence[Any], sizes: Sizes
 ) -> list[Any]:
     rest = list(arguments)
     limit = _scalar(loop, rest.pop(0), "trip count", "iu") if loop.has_limit else INT64_MAX
@@ -29,34 +29,34 @@ def run_loop(
     states, captures = rest[: loop.state_count], rest[loop.state_count :]
     pieces: list[Sequence[Array]] = []
     trip, stacked_bytes, most_bytes = 0, 0, limits.ARENA_BYTES.value
+    # A batch of trips gives the count that it reached before what ONNX's body would have given.
+    settings, first = _settings(loop, limit), 1 + loop.is_batched
+    end = first + loop.state_count
     while trip < limit and going:
-        results = run_program(loop.body, (*_counters(loop, trip, limit), *states, *captures), sizes)
-        reached, (condition, *results) = _progress(loop, trip, results)
-        going = _scalar(loop, condition, "body's condition", "b")
-        states, rows = results[: loop.state_count], results[loop.state_count :]
-        if rows:
+        counter = np.array(trip, np.int64, ndmin=loop.counter_ranks[0])
+        results = run_trip((counter, *settings, *states, *captures))
+        reached = results[0].item() if loop.is_batched else trip + 1
+        going = _scalar(loop, results[first - 1], "body's condition", "b")
+        states = list(results[first:end])
+        if rows := results[end:]:
             pieces.append([_piece(loop, row, reached - trip) for row in rows])
             stacked_bytes += sum(piece.nbytes + _PIECE_OVERHEAD for piece in pieces[-1])
             if stacked_bytes > most_bytes:
                 limits.ARENA_BYTES.check(stacked_bytes, f"{loop.name}: its outputs' size")
         trip = reached
     if loop.stacked and not pieces:
-        pieces.append(_no_rows(loop, [*_counters(loop, 0, 0), *states, *captures], sizes))
+        counter = np.array(0, np.int64, ndmin=loop.counter_ranks[0])
+        pieces.append(_no_rows(loop, [counter, *_settings(loop, 0), *states, *captures], sizes))
     for column, (_, axis) in zip(zip(*pieces, strict=True), loop.stacked, strict=True):
         states.append(_joined(loop, column, axis))
     return [states[index] for index in loop.wanted]
 
 
-def _counters(loop: HostLoop, trip: int, limit: int) -> tuple[Array, ...]:
-    count = np.array(trip, np.int64, ndmin=loop.counter_ranks[0])
+def _settings(loop: HostLoop, limit: int) -> tuple[Array, ...]:
+    """The body's inputs between the counter and the states."""
     if loop.is_batched:
-        return count, np.array(limit, np.int64), np.array(True)
-    return count, np.array(True, ndmin=loop.counter_ranks[1])
-
-
-def _progress(loop: HostLoop, trip: int, results: Sequence[Any]) -> tuple[int, Sequence[Any]]:
-    """The count after a run of the body, and what ONNX's body would have given."""
-    return (results[0].item(), results[1:]) if loop.is_batched else (trip + 1, results)
+        return np.array(limit, np.int64), np.array(True)
+    return (np.array(True, ndmin=loop.counter_ranks[1]),)
 
 
 def _scalar(loop: HostLoop, array: Any, what: str, kinds: str) -> Any:

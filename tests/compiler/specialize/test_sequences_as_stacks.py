@@ -86,3 +86,35 @@ def test_a_position_past_the_end_is_refused():
     }"""
     with pytest.raises(bevel.BevelError, match=r"'pick'.*out of range"):
         bevel.Session(onnx_bytes(text)).run({"x": X, "i": 7})
+
+
+@pytest.mark.parametrize(
+    ("reading", "is_native"),
+    [
+        ("row = Slice(s, end, far, first)", True),
+        ("c = Constant<value = int64[1] {-1}>()  row = Gather(s, c)", True),
+        ("row = Gather(s, first)", False),
+        ("row = Slice(s, earlier, far, first)", False),
+        ("row = ReduceMean(s, first)", False),
+    ],
+)
+def test_a_growing_state_may_be_read(reading, is_native, launches):  # noqa: F811
+    text = f"""g (float[N, M] x) => (y) <int64 n = {{9}}> {{
+        y = Loop(n, , x) <body = g (int64 i, bool on, float[K, M] s) => (on2, t) {{
+            on2 = Identity(on)  {reading}  a = Cos(row)  b = Sin(row)  t = Concat<axis = 0>(s, a, b)
+        }}>
+    }}"""
+    feeds = [*FEEDS, {"x": -X}]
+    assert_like_onnxruntime(text, feeds, first=[0], end=[-1], earlier=[-2], far=[2**63 - 1])
+    assert (len(launches) == len(feeds)) == is_native
+
+
+def test_the_last_item_of_a_growing_sequence_may_be_read():
+    text = """g (float[N, M] x, int64 n) => (y) {
+        rows = SplitToSequence(x)
+        all = Loop(n, , rows) <body = g (int64 i, bool on, seq(float) s) => (on2, seq(float) t) {
+            on2 = Identity(on)  row = SequenceAt(s, last)  a = Cos(row)  t = SequenceInsert(s, a)
+        }>
+        y = ConcatFromSequence<axis = 1>(all)
+    }"""
+    assert_like_onnxruntime(text, [{"x": X, "n": n} for n in (5, 0)], last=np.int64(-1))
