@@ -1,12 +1,10 @@
 """Gemm, MatMul of vectors and the plain RNN."""
 
-from collections.abc import Sequence
 
-import numpy as np
 
 from bevel.graph import Node, Value
 from bevel.passes.lower.registry import lowering
-from bevel.passes.rewrite import Patch, Replacement
+from bevel.passes.rewrite import Patch
 
 
 @lowering("Gemm")
@@ -31,32 +29,3 @@ def matmul_of_vector(patch: Patch, a: Value, b: Value, *, node: Node) -> Value |
     a = patch.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     b = patch.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     return patch.reshape(patch.add("MatMul", a, b), node.output.shape)
-
-
-@lowering("RNN")
-def rnn(
-    patch: Patch,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    *rest: Value | None,
-    node: Node,
-    activations: Sequence[str] = ("Tanh", "Tanh"),
-) -> Replacement:
-    """A GRU whose update gate is held at 0 and whose reset gate is held at 1."""
-    directions, hidden, _ = w.shape
-    if "clip" in node.attributes or x.dtype != np.float32:
-        return None
-    if not isinstance(hidden, int) or not isinstance(directions, int):
-        return None
-    w, r = (patch.add("Pad", weights, [0, 2 * hidden, 0, 0, 0, 0]) for weights in (w, r))
-    held = np.repeat(np.array([-1e4, 1e4, 0, 0, 0, 0], x.dtype), hidden)
-    gates = patch.constant(np.tile(held, (directions, 1)))
-    if bias is not None:
-        halves = patch.reshape(bias, (directions, 2, hidden))
-        padded = patch.add("Pad", halves, [0, 0, 2 * hidden, 0, 0, 0])
-        gates = patch.add("Add", gates, patch.reshape(padded, gates.shape))
-    pairs = tuple(name for own in activations[:directions] for name in ("Sigmoid", own))
-    attributes = {**node.attributes, "activations": pairs}
-    return patch.add_node("GRU", x, w, r, gates, *rest, outputs=2, **attributes).outputs

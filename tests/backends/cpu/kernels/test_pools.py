@@ -51,3 +51,10 @@ def test_windows(layout, channels, image, window, call, outputs):
 def test_max_pool_of_bytes(dtype):
     body, x = "y = MaxPool<kernel_shape=[2, 2], pads=[1, 1, 1, 1]>(x)", sample((1, 17, 4, 4), dtype)
     assert_close(run(None, body, x=x), by_onnxruntime(body, x=x))
+
+
+@each_target
+@pytest.mark.parametrize(("image", "window"), WINDOWS)
+def test_maxima_of_a_few_planes(target, image, window):
+    body, x = f"y = MaxPool<{window}>(x)", sample((2, 3, *image[:-1], image[-1] + 30))
+    assert_close(run(target, body, fixed=True, x=x), by_onnxruntime(body, x=x), 0)

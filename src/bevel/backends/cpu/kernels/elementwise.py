@@ -108,6 +108,8 @@ def map_plane(
 ) -> None:
     is_plain = all(x.first.dtype == F32 and not isinstance(x.step, Vec) for x in operands)
     together = vectors_together(k.target) if is_plain and _is_long_chain(formula) else 1
+    if _is_of_bytes(formula, operands):
+        together = 4
     for row in k.range(rows):
         for chunk in _chunks(k, columns, together):
             values = [operand.load(row, chunk) for operand in operands]
@@ -124,6 +126,15 @@ def _is_long_chain(formula: Formula) -> bool:
     has_polynomial = any(step.op in _POLYNOMIALS for step in formula.steps)
     is_short = Recipe(formula, ()).cycles <= _MOST_INTERLEAVED_CYCLES
     return has_polynomial and is_short and all(step.dtype == F32 for step in formula.steps)
+
+
+def _is_of_bytes(formula: Formula, operands: Sequence[Plane]) -> bool:
+    """Whether a register holds four times as many elements as usual at every step."""
+    is_quick = all(
+        step.op not in FUNCTIONS or FUNCTIONS[step.op].cycles == 1 for step in formula.steps
+    )
+    widths = {part.dtype.itemsize for part in (*formula.steps, *(x.first for x in operands))}
+    return is_quick and widths == {1} and not any(isinstance(x.step, Vec) for x in operands)
 
 
 def _chunks(k: Kernel, count: Vec, together: int) -> Iterator[Chunk]:

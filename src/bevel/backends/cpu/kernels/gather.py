@@ -12,8 +12,8 @@ from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node, Shape, present
 from bevel.jit.commands import Command
-from bevel.jit.memory import Index, Pointer
-from bevel.jit.values import I64, Vec, maximum, minimum, select
+from bevel.jit.memory import Index, Pointer, first_lanes
+from bevel.jit.values import I64, U64, Vec, maximum, minimum
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
     "add": Vec.__add__,
@@ -86,8 +86,11 @@ def _offset(k: Command, lookups: Iterable[tuple[Plane, Any]], row: Vec, column: 
     for plane, (size, stride) in lookups:
         index = plane.at(row, column).first[0].to(I64)
         if size is not None:
-            k.check((index >= -size) & (index < size), index)
-            index = select(index < 0, index + size, index)
+            place = k.variable(index)
+            with k.when(index.to(U64) >= size.to(U64)):  # One comparison passes the usual index.
+                k.check((index >= -size) & (index < 0), index)
+                place.value = index + size
+            index = place.value
         total += index * stride
     return total
 
@@ -117,8 +120,20 @@ def _take(k: Command, walk: Walk, axes: Any) -> None:
         elif source.dtype.itemsize < 4:
             k.copy(target, source, count)
         else:
-            for chunk in k.chunks(count, k.lanes * 4 // source.dtype.itemsize):
-                chunk.store(target, chunk.load(source))
+            _copy_row(k, target, source, count)
+
+
+def _copy_row(k: Command, target: Pointer, source: Pointer, count: Vec) -> None:
+    """The last vector overlaps the one before, since a masked store can be slow."""
+    lanes = k.lanes * 4 // source.dtype.itemsize
+    for is_long in k.either(count >= lanes):
+        if is_long:
+            for start in k.range(0, count - lanes, lanes):
+                (target + start).store((source + start).load(lanes))
+            (target + (count - lanes)).store((source + (count - lanes)).load(lanes))
+        else:
+            mask = first_lanes(count, lanes)
+            target.store(source.load(lanes, mask), mask)
 
 
 @emitter("Gather")

@@ -1,4 +1,4 @@
-"""MaxPool and AveragePool, on vectors of channels."""
+"""MaxPool and AveragePool, on vectors of channels, or of columns where the channels are few."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,16 +8,17 @@ from bevel.backends.cpu.kernels.narrow_pools import is_narrow, narrow_maxima, na
 from bevel.backends.cpu.kernels.reductions import neutral, strips
 from bevel.backends.cpu.registry import FLOATS, NUMBERS, emitter
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor, channels_last, dense_strides
-from bevel.dims import ceil_div, minimum, product
+from bevel.backends.tensor import Tensor, channels_last, dense_strides, typical
+from bevel.dims import ceil_div, maximum, minimum, product
 from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
-from bevel.jit.values import I64, Vec, at_least, at_most, select
+from bevel.jit.values import F32, I64, Vec, at_least, at_most, select
 from bevel.ops.window import window
 
 _RUN = 64
+_WIDEST_STRIDE = 4
 
 
 class _Axis(NamedTuple):
@@ -92,13 +93,17 @@ def _taps(
             yield [*outer, first + tap * axes[-1].spacing]
 
 
+def _axes_of(x: Tensor, node: Node) -> tuple[_Axis, ...]:
+    frame = window(node)
+    dilations = [None if dilation == 1 else dilation for dilation in frame.dilations]
+    fields = (x.shape[2:], node.output.shape[2:], *frame[:2], dilations, *frame[3:])
+    return tuple(_Axis(*axis) for axis in zip(*fields, strict=True))
+
+
 def _launch(
     s: Schedule, kernel: Any, x: Tensor, node: Node, *arguments: Any, **static: Any
 ) -> None:
-    shape, frame = node.output.shape, window(node)
-    dilations = [None if dilation == 1 else dilation for dilation in frame.dilations]
-    fields = (x.shape[2:], shape[2:], *frame[:2], dilations, *frame[3:])
-    axes = tuple(_Axis(*axis) for axis in zip(*fields, strict=True))
+    shape, frame, axes = node.output.shape, window(node), _axes_of(x, node)
     pooling = _Pooling(_Images.of(with_unit_axis(s, x, 1)), shape[0], shape[1], axes)
     vectors = minimum(shape[-1], _RUN) * ceil_div(shape[1], s.target.lanes)
     cost = vectors * (2 * product(frame.kernel) + 8)
@@ -119,6 +124,8 @@ def max_pool(s: Schedule, x: Tensor, *, node: Node, storage_order: int = 0) -> l
     wants_places = bool(present(node.outputs[1:]))
     if is_narrow(s, x, node) and not wants_places:
         return [narrow_maxima(s, x, node)]
+    if _lies_in_planes(s, x, node) and not wants_places:
+        return [_maxima_by_rows(s, x, node)]
     x, out = with_unit_axis(s, x, 1), s.result(node.output, channels_last(x.rank))
     _launch(s, _pool, x, node, _Images.of(out), mean=False, with_pads=False)
     if not wants_places:
@@ -163,3 +170,58 @@ def _find_maxima(
                 wanted = (chunk.load(pooling.x.pixel(k, image, tap)) == top) & (found.value < 0)
                 found.value = select(wanted, first + k.dot(tap, numbering[2:]), found.value)
             chunk.store(places.pixel(k, image, position), found.value)
+
+
+def _lies_in_planes(s: Schedule, x: Tensor, node: Node) -> bool:
+    is_few = typical(x.shape[1]) < s.target.lanes
+    return (
+        is_few and x.is_unit(-1) and x.dtype == F32 and window(node).strides[-1] <= _WIDEST_STRIDE
+    )
+
+
+def _maxima_by_rows(s: Schedule, x: Tensor, node: Node) -> Tensor:
+    out, axes, frame = s.allocate(F32, node.output.shape), _axes_of(x, node), window(node)
+    stride = frame.strides[-1]
+    reach = (axes[-1].count + s.target.lanes) * stride + frame.extents[-1]
+    length = maximum(reach, axes[-1].before + axes[-1].size + s.target.lanes)
+    s.launch(
+        _row_maxima,
+        (x, x.strides[:-1], out, x.shape[:2]),
+        axes,
+        s.scratch(length),
+        length,
+        items=product(out.shape[:-1]),
+        cost=x.shape[-1] * sum(frame.kernel) // 4 + 40,
+        stride=stride,
+    )
+    return out
+
+
+def _row_maxima(
+    k: Command,
+    tensors: tuple[Pointer, Sequence[Vec], Pointer, Sequence[Vec]],
+    axes: Sequence[_Axis],
+    line: Pointer,
+    length: Vec,
+    *,
+    stride: int,
+) -> None:
+    """Combines a window's rows into one padded line, and then the taps along that."""
+    (x, strides, out, planes), (*outer, last) = tensors, axes
+    lowest = k.vector(neutral("ReduceMax", F32))
+    for item in k.items():
+        image, channel, *position = k.unravel(item, [*planes, *(axis.count for axis in outer)])
+        spans = [axis.span(i, 0, axis.size) for axis, i in zip(outer, position, strict=True)]
+        for chunk in k.chunks(length):
+            chunk.store(line, lowest)
+        for tap in _taps(k, outer, spans) if outer else [[]]:
+            row = x + k.dot([image, channel, *tap], strides)
+            for chunk in k.chunks(last.size):
+                place = line + last.before + chunk.start
+                place.store(at_least(place.load(k.lanes), chunk.load(row, lowest)))
+        for chunk in k.chunks(last.count):
+            best = k.variable(lowest)
+            for step in k.range(last.taps):
+                span = (line + chunk.start * stride + step * last.spacing).load(k.lanes * stride)
+                best.value = at_least(best.value, span.shuffle(range(0, span.lanes, stride)))
+            chunk.store(out + item * last.count, best.value)

@@ -93,8 +93,9 @@ def _softmax(k: Command, lines: Lines, count: Vec, *, logarithm: bool) -> None:
 
 def _log_total(k: Kernel, row: Pointer, count: Vec, top: Vec) -> Vec:
     """The peak's 1 is left out of the sum, lest the small terms be lost beside it."""
-    lesser, peaks = k.variable(k.vector(0.0)), k.variable(k.vector(0.0))
-    for chunk in k.chunks(count):
+    lanes = 2 * k.lanes  # Two polynomials take turns.
+    lesser, peaks = (k.variable(k.constant(0.0, F32, lanes)) for _ in range(2))
+    for chunk in k.chunks(count, lanes):
         shifted = chunk.keep(chunk.load(row) - top, -math.inf)
         lesser.value += select(shifted == 0, 0, exp_negative(shifted))
         peaks.value += select(shifted == 0, 1.0, 0.0)

@@ -1,4 +1,4 @@
-"""One step of an LSTM or a GRU, for a few rows of the batch."""
+"""One step of an LSTM, a GRU or an RNN, for a few rows of the batch."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +16,7 @@ from bevel.jit.memory import Chunk, Pointer
 from bevel.jit.values import Vec, clamp, fma, select
 from bevel.ops.recurrent import Activation
 
+GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 _ACTIVATIONS: dict[str, Callable[..., Vec]] = {
     **{op.lower(): FUNCTIONS[op].compute for op in ("Relu", "Tanh", "Sigmoid", "Softplus")},
     "softsign": lambda x: x / (1 + abs(x)),
@@ -93,7 +94,7 @@ class Step(NamedTuple):
                     self.sums + 4 * row * self.size,
                     row * self.size,
                 )
-                places = [gate * self.size for gate in range(4 if self.cell.op == "LSTM" else 3)]
+                places = [gate * self.size for gate in range(GATES[self.cell.op])]
                 for chunk in self.k.chunks(self.size):
                     terms = [(chunk.load(given + p), chunk.load(sums + p)) for p in places]
                     yield chunk, self.hidden + start, self.memory + start, terms
@@ -133,3 +134,12 @@ def gru_step(step: Step, matrices: tuple[Matrix, ...], late_bias: Pointer | None
             recurrent *= f(reset[0] + reset[1])
         kept = f(update[0] + update[1])
         chunk.store(hidden, fma(kept, chunk.load(hidden), (1 - kept) * g(given + recurrent)))
+
+
+def rnn_step(step: Step, matrices: tuple[Matrix, ...], _: Pointer | None) -> None:
+    step.multiply(step.hidden, matrices[0], step.cell.panels[0])
+    for chunk, hidden, _memory, [(given, recurrent)] in step.chunks():
+        chunk.store(hidden, _applied(step.cell.activations[0], given + recurrent))
+
+
+STEPS = {"LSTM": lstm_step, "GRU": gru_step, "RNN": rnn_step}

@@ -1,4 +1,4 @@
-"""LSTM and GRU. One product gives all the input's terms; an item then runs some rows to the end."""
+"""Recurrent layers. One product gives the input's terms; an item then runs some rows to the end."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from bevel.backends.cpu.kernels.copying import copy, laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.cells import Cell, Matrix, Step, gru_step, lstm_step
+from bevel.backends.cpu.products.cells import GATES, STEPS, Cell, Matrix, Step
 from bevel.backends.cpu.products.matmul import matmul
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -36,7 +36,7 @@ class _Pass(NamedTuple):
     backward: Any
 
 
-@emitter("LSTM", "GRU", dtypes=(F32,))
+@emitter(*STEPS, dtypes=(F32,))
 def recurrent(
     s: Schedule,
     x: Tensor,
@@ -144,7 +144,7 @@ def _recur(
 ) -> None:
     steps, batch, size, most = sizes
     starts, ends = k.stack(_MOST_ROWS, I64), k.stack(_MOST_ROWS, I64)
-    width = size * (4 if cell.op == "LSTM" else 3)
+    width = size * GATES[cell.op]
 
     def advance(way: _Pass, first: Vec, rows: Vec, states: list[Pointer], count: Vec) -> None:
         def live(row: Vec) -> Vec:
@@ -158,7 +158,7 @@ def _recur(
             return pointer
 
         step = Step(k, cell, size, rows, starts, states[0], states[1], sums, gates, live)
-        (lstm_step if cell.op == "LSTM" else gru_step)(step, way.matrices, way.extra)
+        STEPS[cell.op](step, way.matrices, way.extra)
         for row in k.range(rows):
             out, alive = way.out.at(time(row), first + row).first, live(row)
             for chunk in k.chunks(size):
