@@ -10,6 +10,7 @@ from bevel.compiler.partition import dissolve_islands, nominal, partition
 from bevel.compiler.placement import Placement, Placer, refusal
 from bevel.compiler.programs import Programs
 from bevel.compiler.slots import SlotTable
+from bevel.compiler.specialize.appending import give_items_alone
 from bevel.compiler.specialize.bodies import loop_body, stack_axes, unknown_captures
 from bevel.compiler.specialize.carving import carve, needed_nodes
 from bevel.compiler.specialize.static_control import batch_graph, settle_bodies, settled_body
@@ -161,10 +162,12 @@ def _host_step(
 
 def _host_loop(loop: Node, done: Specialization, programs: Programs) -> HostLoop:
     is_batched = loop in done.typed_bodies
+    listed: tuple[int, ...] = ()
     if is_batched:
         body = batch_graph(loop, settled_body(done.typed_bodies[loop], done.facts))
     else:
         body = loop_body(loop)
+        listed = give_items_alone(body, len(loop.operands[2:]))
         for value in body.captures:
             body.mark_input(value)
         body.captures = []
@@ -180,6 +183,7 @@ def _host_loop(loop: Node, done: Specialization, programs: Programs) -> HostLoop
         state_count=state_count,
         stacked=tuple(zip(stacked, stack_axes(loop), strict=True)),
         wanted=tuple(index for index, value in enumerate(loop.outputs) if value is not None),
+        listed=listed,
     )
 
 

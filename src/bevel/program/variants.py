@@ -63,6 +63,8 @@ class HostLoop:
     state_count: int
     stacked: tuple[tuple[TensorType, int], ...]
     wanted: tuple[int, ...]
+    listed: tuple[int, ...] = ()
+    """The states that are sequences, for which the body gives only the item to append."""
 
 
 class HostStep(NamedTuple):

@@ -63,19 +63,12 @@ class Executor:
             key = (ref(program), outer, *map(_describe, arrays))
         except AttributeError:
             return None
-        binding = self._bindings.get(key)
-        if binding is not None:
-            for index, contents in binding.read:
-                if arrays[index].tobytes() != contents:
-                    read = tuple([(i, arrays[i].tobytes()) for i, _ in binding.read])
-                    binding = self._bindings.get((*key, read))
-                    break
+        binding = self._remembered(key, arrays)
         if binding is None and all(map(is_well_formed, arrays)):
             inherited = dict(zip(program.inherited, outer, strict=True)) if outer else {}
             if match := program.first_match(list(map(spec_of, arrays)), inherited):
                 binding = Binding(*match, arrays)
-                self._forget_evicted(program.context.compiled_count)
-                self._remember([key, (*key, binding.read)] if binding.read else [key], binding)
+                self._remember(key, binding, program)
         return binding
 
     def bind(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Binding:
@@ -199,11 +192,20 @@ class Executor:
         """As `bind`, for values that a program has made. Any sequence is like any other."""
         outer = tuple([sizes[name] for name in program.inherited])
         key = (ref(program), outer, *[type(x) is np.ndarray and _describe(x) for x in arrays])
+        binding = self._remembered(key, arrays)
+        if binding is None:
+            inherited = dict(zip(program.inherited, outer, strict=True))
+            binding = Binding(*program.variant_for(list(map(spec_of, arrays)), inherited), arrays)
+            self._remember(key, binding, program)
+        return binding
+
+    def _remembered(self, key: _Key, arrays: Sequence[Any]) -> Binding | None:
         binding = self._bindings.get(key)
-        if binding is None or binding.read:
-            binding = self.bind(program, arrays, sizes)
-            if not binding.read and key not in self._bindings:
-                self._remember([key], binding)
+        if binding is not None:
+            for index, contents in binding.read:
+                if arrays[index].tobytes() != contents:
+                    read = tuple([(i, arrays[i].tobytes()) for i, _ in binding.read])
+                    return self._bindings.get((*key, read))
         return binding
 
     def _unsettle(self) -> None:
@@ -212,8 +214,12 @@ class Executor:
             binding.unsettle()
         self._settled.clear()
 
-    def _remember(self, keys: Sequence[_Key], binding: Binding) -> None:
-        bindings = self._bindings
+    def _remember(self, plain: _Key, binding: Binding, program: Program) -> None:
+        self._forget_evicted(program.context.compiled_count)
+        bindings, keys = (
+            self._bindings,
+            [plain, (*plain, binding.read)] if binding.read else [plain],
+        )
         for key in keys:
             self._forget(key)
         while len(bindings) >= (

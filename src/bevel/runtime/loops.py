@@ -28,6 +28,7 @@ def run_loop(
     going = _scalar(loop, rest.pop(0), "condition", "b") if loop.has_condition else True
     states, captures = rest[: loop.state_count], rest[loop.state_count :]
     pieces: list[Sequence[Array]] = []
+    lists = {index: _own_list(loop, states[index]) for index in loop.listed}
     trip, stacked_bytes, most_bytes = 0, 0, limits.ARENA_BYTES.value
     # A batch of trips gives the count that it reached before what ONNX's body would have given.
     settings, first = _settings(loop, limit), 1 + loop.is_batched
@@ -38,11 +39,16 @@ def run_loop(
         reached = results[0].item() if loop.is_batched else trip + 1
         going = _scalar(loop, results[first - 1], "body's condition", "b")
         states = list(results[first:end])
+        for index, items in lists.items():
+            if not isinstance(item := states[index], np.ndarray):
+                raise BevelError(f"{loop.name}: a sequence's item must be a tensor")
+            items.append(item)
+            states[index], stacked_bytes = items, stacked_bytes + item.nbytes + _PIECE_OVERHEAD
         if rows := results[end:]:
             pieces.append([_piece(loop, row, reached - trip) for row in rows])
             stacked_bytes += sum(piece.nbytes + _PIECE_OVERHEAD for piece in pieces[-1])
-            if stacked_bytes > most_bytes:
-                limits.ARENA_BYTES.check(stacked_bytes, f"{loop.name}: its outputs' size")
+        if stacked_bytes > most_bytes:
+            limits.ARENA_BYTES.check(stacked_bytes, f"{loop.name}: its outputs' size")
         trip = reached
     if loop.stacked and not pieces:
         counter = np.array(0, np.int64, ndmin=loop.counter_ranks[0])
@@ -50,6 +56,12 @@ def run_loop(
     for column, (_, axis) in zip(zip(*pieces, strict=True), loop.stacked, strict=True):
         states.append(_joined(loop, column, axis))
     return [states[index] for index in loop.wanted]
+
+
+def _own_list(loop: HostLoop, sequence: Any) -> list[Array]:
+    if not isinstance(sequence, list):
+        raise BevelError(f"{loop.name}: its body inserts into a state that is no sequence")
+    return list(sequence)
 
 
 def _settings(loop: HostLoop, limit: int) -> tuple[Array, ...]:

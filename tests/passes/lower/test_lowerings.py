@@ -167,21 +167,6 @@ def test_dropout_gives_a_full_mask():
     check("Dropout(x)", IMAGE, outputs="y, mask")
 
 
-@pytest.mark.parametrize(
-    ("options", "directions"),
-    [("", 1), (', direction="bidirectional", activations=["Relu", "Tanh"]', 2)],
-)
-def test_rnn(options, directions):
-    shapes = {"w": (4, 5), "r": (4, 4), "b": (8,)}
-    weights = {name: random_floats(directions, *shape) for name, shape in shapes.items()}
-    check(
-        f"RNN<hidden_size=4{options}>(x, w, r, b)",
-        "float[3,N,5] x",
-        outputs="y, h",
-        **weights,
-    )
-
-
 @pytest.mark.parametrize("options", ["", "<interleaved=1>", "<rotary_embedding_dim=4>"])
 def test_rotary_embedding(options):
     width = 2 if "dim" in options else 4

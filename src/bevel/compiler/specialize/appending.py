@@ -49,6 +49,22 @@ def stack_appended(stacks: Stacks, outer: Walk) -> Sequence[Value] | None:
     return [results[index] for index in range(len(loop.outputs))]
 
 
+def give_items_alone(body: Graph, state_count: int) -> tuple[int, ...]:
+    """For a loop that goes trip by trip: leaves it to append to the sequences that nothing reads.
+
+    It gives their places among the states.
+    """
+    outputs, listed = list(body.outputs), []
+    for index in range(state_count):
+        node = _appender(body, index)
+        if node is not None and node.op == "SequenceInsert" and not _peekers(node):
+            outputs[1 + index] = present(node.inputs)[1]
+            listed.append(index)
+    body.set_outputs(outputs, body.output_ids)
+    body.drop_dead()
+    return tuple(listed)
+
+
 def _knowing_captures(loop: Node) -> Graph:
     """A copy of the body, whose captures have the elements that are known outside."""
     body: Graph = copy_graph(loop.attributes["body"])

@@ -1,7 +1,5 @@
 """Gemm, MatMul of vectors and the plain RNN."""
 
-
-
 from bevel.graph import Node, Value
 from bevel.passes.lower.registry import lowering
 from bevel.passes.rewrite import Patch

@@ -34,6 +34,7 @@ def test_lstm_against_numpy(target):
             i, o, f, g = np.split(x[time] @ w.T + h @ r.T + b.reshape(2, -1).sum(0), 4, -1)
             c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
             h = every[time] = sigmoid(o) * np.tanh(c)
+        h, c = (h, c) if steps else (0 * h, 0 * c)
         assert_close(run(target, body, outputs="y, hn, cn", **feeds), [every, h, c], 1e-5)
 
 
@@ -65,6 +66,7 @@ def test_gru_against_numpy(target):
         ("GRU", 'direction="bidirectional", activations=["Sigmoid", "Tanh", "Sigmoid", "Relu"]'),
         ("GRU", 'direction="bidirectional", linear_before_reset=1'),
         ("RNN", 'direction="bidirectional"'),
+        ("RNN", 'direction="bidirectional", activations=["Relu", "Tanh"], clip=0.7'),
     ],
 )
 def test_options_and_ragged_batches_with_constant_weights(op, options):

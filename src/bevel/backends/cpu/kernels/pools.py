@@ -18,7 +18,7 @@ from bevel.jit.values import F32, I64, Vec, at_least, at_most, select
 from bevel.ops.window import window
 
 _RUN = 64
-_WIDEST_STRIDE = 4
+_WIDEST_STRIDE, _UNROLLED = 4, 8
 
 
 class _Axis(NamedTuple):
@@ -193,6 +193,7 @@ def _maxima_by_rows(s: Schedule, x: Tensor, node: Node) -> Tensor:
         items=product(out.shape[:-1]),
         cost=x.shape[-1] * sum(frame.kernel) // 4 + 40,
         stride=stride,
+        taps=frame.kernel[-1],
     )
     return out
 
@@ -205,23 +206,25 @@ def _row_maxima(
     length: Vec,
     *,
     stride: int,
+    taps: int,
 ) -> None:
     """Combines a window's rows into one padded line, and then the taps along that."""
     (x, strides, out, planes), (*outer, last) = tensors, axes
     lowest = k.vector(neutral("ReduceMax", F32))
+    for chunk in k.chunks(length):
+        chunk.store(line, lowest)
     for item in k.items():
         image, channel, *position = k.unravel(item, [*planes, *(axis.count for axis in outer)])
         spans = [axis.span(i, 0, axis.size) for axis, i in zip(outer, position, strict=True)]
-        for chunk in k.chunks(length):
-            chunk.store(line, lowest)
-        for tap in _taps(k, outer, spans) if outer else [[]]:
-            row = x + k.dot([image, channel, *tap], strides)
-            for chunk in k.chunks(last.size):
-                place = line + last.before + chunk.start
-                place.store(at_least(place.load(k.lanes), chunk.load(row, lowest)))
+        for chunk in k.chunks(last.size):
+            best = k.variable(lowest)
+            for tap in _taps(k, outer, spans) if outer else [[]]:
+                row = x + k.dot([image, channel, *tap], strides)
+                best.value = at_least(best.value, chunk.load(row, lowest))
+            (line + last.before + chunk.start).store(best.value)
         for chunk in k.chunks(last.count):
             best = k.variable(lowest)
-            for step in k.range(last.taps):
+            for step in range(taps) if taps <= _UNROLLED else k.range(taps):
                 span = (line + chunk.start * stride + step * last.spacing).load(k.lanes * stride)
                 best.value = at_least(best.value, span.shuffle(range(0, span.lanes, stride)))
             chunk.store(out + item * last.count, best.value)
