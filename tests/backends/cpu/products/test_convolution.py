@@ -194,3 +194,15 @@ def test_large_weights_with_rows_that_are_not_evenly_spaced(op, weights, after):
     others = {"r": random_floats(256, 2, 1), "g": random_floats(2, 256, 1, 1)}
     model = model_of(op, "strides=[2, 2]", shape, weights, after, outputs, **others)
     check(guarded_session(model), model, shape)
+
+
+@pytest.mark.parametrize("channels, members", [(3, 1), (43, 1), (44, 2)])
+def test_many_threads_share_the_channels_of_fed_depthwise_filters(channels, members):
+    model = onnx_model(
+        f"""g (float[1, 2, 9, {channels}] x, float[{channels}, {members}, 3, 3] w) => (y) {{
+        t = Transpose<perm=[0, 3, 1, 2]>(x)
+        c = Conv<group={channels // members}, {SQUARE}>(t, w, b) y = Tanh(c) }}""",
+        b=random_floats(channels),
+    )
+    feeds = {"x": random_floats(1, 2, 9, channels), "w": random_floats(channels, members, 3, 3)}
+    assert_close(guarded_session(model, threads=16).run(feeds), run_onnxruntime(model, feeds), 2e-5)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
+import numpy as np
+
+from bevel.backends.cpu.kernels.copying import copy, padded, with_unit_axis
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
@@ -15,7 +17,7 @@ from bevel.graph import Node, present
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
-from bevel.jit.values import I64, U64, Vec, at_least, at_most, clamp, fma
+from bevel.jit.values import I64, U64, Vec, at_least, at_most, clamp, fma, select
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window, window
 
@@ -40,7 +42,7 @@ class Line(NamedTuple):
 
 
 class Image(NamedTuple):
-    """`first` is the top left pixel, and `filters` is [row, member of a group, column, channel].
+    """`first` is the top left pixel. `filters` are as `_packed` lays them out.
 
     Row `y` lies at `y & ring`, so that a few rows can stand for all.
     """
@@ -89,7 +91,7 @@ class Layer(NamedTuple):
         s: Schedule, x: Tensor, w: Tensor, frame: Window, out: Tensor, ring: Dim = -1
     ) -> "Layer":
         """The channels of `x` are neighbours. Those of `out` are its last axis."""
-        filters = laid_out(s, w, (2, 1, 3, 0))
+        filters = _packed(s, w)
         return Layer(
             Image(x, x.shape[2], x.shape[3], x.shape[1], x.strides[2], x.strides[3], ring, filters),
             Down(frame.kernel[0], frame.strides[0], frame.dilations[0]),
@@ -104,17 +106,45 @@ class Layer(NamedTuple):
         outputs: Outputs,
         position: Sequence[Index],
         rows: Vec,
-        x: Index,
-        count: Vec,
+        columns: tuple[Index, Vec],
+        channels: tuple[Index, Vec],
         line: Line,
     ) -> None:
-        """`position` starts with the image and the row, and its last axis counts rows."""
+        """`position` starts with the image and the row, and its last axis counts rows.
+
+        `columns` and `channels` are each a start and a count.
+        """
+        (x, count), channel = columns, channels[0]
         strides = [side.strides[-1] if side else 0 for side in (outputs.sums, outputs.addend)]
         top, left = position[1] * self.window.stride - self.pads[0], x * line.stride - self.pads[1]
         block = Block(top, left, rows, count, strides[0], strides[1], self.fetches)
-        out, finish = outputs.sums.at(k, position, x, 0), outputs.finish(k, position, x, 0)
-        image = self.image._replace(first=self.image.first + position[0] * self.image_stride)
+        out, finish = (
+            outputs.sums.at(k, position, x, channel),
+            outputs.finish(k, position, x, channel),
+        )
+        image = self.image._replace(
+            first=self.image.first + position[0] * self.image_stride + channel,
+            channels=channels[1],
+            filters=self.image.filters + self.window.kernel * (line.kernel * line.group) * channel,
+        )
         k.call(_block, out, image, self.window, block, finish, line=line)
+
+
+def _packed(s: Schedule, w: Tensor) -> Tensor:
+    """[chunk, row, member of a group, column, lane], so that they are read from first to last."""
+    lanes = s.target.lanes
+    w = padded(s, w, (0, 0, 0, 0), (maximum(lanes - w.shape[0], 0), 0, 0, 0))
+    count = w.shape[0]
+    whole, last = (
+        w.slice(0, start, chunks * lanes).split(0, chunks, lanes).permute((0, 3, 2, 4, 1))
+        for start, chunks in ((0, count // lanes), (count - lanes, less(0, count % lanes)))
+    )
+    if whole.array is not None and last.array is not None:
+        return Tensor.of(np.concatenate([whole.array, last.array]))
+    result = s.allocate(w.dtype, (ceil_div(count, lanes), *whole.shape[1:]))
+    copy(s, whole, result.slice(0, 0, whole.shape[0]))
+    copy(s, last, result.slice(0, whole.shape[0], last.shape[0]))
+    return result
 
 
 def _is_far(s: Schedule, x: Tensor, width: Dim) -> Dim:
@@ -137,17 +167,18 @@ def convolve(s: Schedule, x: Tensor, w: Tensor, frame: Window, epilogue: Epilogu
     down = ceil_div(height, BLOCK_HEIGHT)
     if s.threads != 1:
         down = minimum(ceil_div(down, s.threads) * s.threads, height)
-    # With more threads than rows, the rows are cut too.
-    across = minimum(ceil_div(s.threads, maximum(batch * down, 1)), width // _TILE)
-    across = maximum(across, ceil_div(width, _BLOCK_WIDTH))
+    across = ceil_div(width, _BLOCK_WIDTH)
+    # With more threads than blocks, the channels are shared out too.
+    parts = ceil_div(s.threads, maximum(batch * down * across, 1))
+    parts = maximum(minimum(parts, channels // s.target.lanes), 1)
     work = ceil_div(channels, s.target.lanes) * (product(w.shape[1:]) + epilogue.cycles)
     s.launch(
         _depthwise,
         Layer.of(s, with_unit_axis(s, x, 1), w, frame, epilogue.sums),
-        (height, width, down, across),
+        (height, width, down, across, parts),
         outputs,
-        items=batch * down * across,
-        cost=(width // maximum(across, 1)) * (height // maximum(down, 1)) * work,
+        items=batch * down * across * parts,
+        cost=(width // maximum(across, 1)) * (height // maximum(down, 1)) * work // parts,
         complaint=COMPLAINT,
         line=line_of(s, w, frame, width),
         formula=formula,
@@ -180,14 +211,16 @@ def _depthwise(
     line: Line,
     formula: Formula | None,
 ) -> None:
-    height, width, down, across = sizes
+    (height, width, down, across, parts), total = sizes, layer.image.channels
     k.flush_subnormals()
     for item in k.items():
-        batch, i, j = k.unravel(item, [0, down, across])
+        batch, i, j, part = k.unravel(item, [0, down, across, parts])
         (y, rows), (x, count) = k.share(height, down, i), k.share(width, across, j)
-        layer.run(k, outputs, [batch, y], rows, x, count, line)
+        first, channels = (n * k.lanes for n in k.share(total // k.lanes, parts, part))
+        channels = select(part == parts - 1, total - first, channels)
+        layer.run(k, outputs, [batch, y], rows, (x, count), (first, channels), line)
         for row in k.range(y, y + rows) if formula else ():
-            outputs.complete(k, formula, count, layer.image.channels, [batch, row], x, 0)
+            outputs.complete(k, formula, count, channels, [batch, row], x, first)
 
 
 def _block(
@@ -212,7 +245,7 @@ def _block(
             for start in k.range(0, block.columns, tile):
                 first = at_most(start, block.columns - tile)
                 left = block.left + first * line.stride
-                for chunk in _channel_chunks(k, image.channels, line):
+                for chunk, filters in _channel_chunks(k, image, window, line):
                     bias = (finish.bias + chunk.start).where(finish.bias.address != 0, zeros)
                     for row in k.range(block.rows):
                         sums = [k.variable(bias.load(k.lanes, chunk.mask)) for _ in range(tile)]
@@ -223,18 +256,23 @@ def _block(
                             y = block.top + row * window.stride + tap * window.dilation
                             for member in range(line.group):
                                 k.in_order()
-                                _add_row(sums, image, y, left, tap, member, chunk, zeros, line)
+                                taps = filters + (tap * line.group + member) * line.kernel * k.lanes
+                                _add_row(sums, image, y, left, taps, member, chunk, zeros, line)
                         _store(k, sums, out, finish, block, row, first, chunk)
             k.stop()
 
 
-def _channel_chunks(k: Kernel, channels: Vec, line: Line) -> Iterator[Chunk]:
-    """The last overlaps the one before if it can, since masks are slow on some targets."""
+def _channel_chunks(
+    k: Kernel, image: Image, window: Down, line: Line
+) -> Iterator[tuple[Chunk, Pointer]]:
+    """With their filters. The last overlaps the one before if it can, since masks can be slow."""
+    channels = image.channels
     for start in k.range(0, channels, k.lanes):
+        filters = image.filters + start * window.kernel * (line.kernel * line.group)
         if line.fills_vector:
-            yield Chunk(at_most(start, channels - k.lanes), k.lanes)
+            yield Chunk(at_most(start, channels - k.lanes), k.lanes), filters
         else:
-            yield Chunk(start, k.lanes, first_lanes(channels - start, k.lanes))
+            yield Chunk(start, k.lanes, first_lanes(channels - start, k.lanes)), filters
 
 
 def _pixel(image: Image, y: Vec, x: Vec) -> Pointer:
@@ -274,7 +312,7 @@ def _add_row(
     image: Image,
     y: Vec,
     left: Vec,
-    kernel_row: Vec,
+    filters: Pointer,
     member: int,
     chunk: Chunk,
     zeros: Pointer,
@@ -288,7 +326,6 @@ def _add_row(
     for output, total in enumerate(sums):
         for tap in range(line.kernel):
             readers.setdefault(output * line.stride + tap * line.dilation, []).append((total, tap))
-    filters = image.filters + (kernel_row * line.group + member) * line.kernel * image.channels
     weights: dict[int, Vec] = {}
     source, reached = _pixel(image, y, left) + chunk.start, 0
     for column in sorted(readers):
@@ -301,7 +338,7 @@ def _add_row(
             value = value.shuffle([i - i % line.group + member for i in range(chunk.lanes)])
         for total, tap in readers[column]:
             if tap not in weights:
-                weights[tap] = chunk.load(filters + image.channels * tap)
+                weights[tap] = (filters + chunk.lanes * tap).load(chunk.lanes)
             total.value = fma(value, weights[tap], total.value)
 
 

@@ -157,7 +157,8 @@ def _bands(
 def _run(k: Command, stage: Stage, kind: Kind, batch: Vec, y: Vec, first: Vec, rows: Vec) -> None:
     together = select(stage.is_flat != 0, rows, 1)
     if isinstance(kind.form, depthwise.Line):
-        stage.layer.run(k, stage.outputs, [batch, y, first], rows, 0, stage.width, kind.form)
+        everything = (0, stage.width), (0, stage.channels)
+        stage.layer.run(k, stage.outputs, [batch, y, first], rows, *everything, kind.form)
     for row in k.range(first, first + rows, together):
         position = [batch, y, row]
         if isinstance(kind.form, Form):
