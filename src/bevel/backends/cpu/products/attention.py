@@ -23,13 +23,13 @@ from bevel.jit.memory import Index, Pointer, first_lanes
 from bevel.jit.values import F32, I64, Vec, at_least, at_most, fma, select
 from bevel.jit.vector_math import exp_negative
 
-_BLOCK = 24
+_BLOCK, _SHORTEST_SLAB = 48, 24
 _ROWS_TOGETHER = 4
 # Up to this many queries, keys and values are read where they lie.
 _FEW_QUERIES = 2
 _AHEAD = 16
 # An item cannot be interrupted.
-_LONGEST_SLAB = 32 * _BLOCK
+_LONGEST_SLAB = 16 * _BLOCK
 _ITEMS_PER_THREAD = 4
 
 
@@ -80,7 +80,7 @@ def attention(
         depth_offsets(s, [span], [1])[0],
     )
     wanted = s.items_wanted(_ITEMS_PER_THREAD)
-    slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _BLOCK))
+    slabs = minimum(ceil_div(wanted, maximum(batch * heads, 1)), ceil_div(queries, _SHORTEST_SLAB))
     slabs = maximum(slabs, ceil_div(queries, _LONGEST_SLAB))
     s.launch(
         _attention,

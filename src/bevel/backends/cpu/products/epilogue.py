@@ -21,7 +21,7 @@ from bevel.dims import Dim
 from bevel.graph import Node, present
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
-from bevel.jit.values import F32, Vec
+from bevel.jit.values import F32, Vec, select
 from bevel.ops.fused import Formula, Step
 
 
@@ -146,15 +146,30 @@ class Outputs(NamedTuple):
             return
         planes = [stack.at(k, *place) for stack in (self.others[0], self.sums, *self.others[1:])]
         result, *operands = (plane._replace(stride=plane.stride * step) for plane in planes)
-        # Rows that follow each other without a gap are one long row, which has one tail.
-        joined = result.stride == columns
-        for plane in operands:
-            joined &= plane.stride == columns * plane.column_step
-        height = k.variable(rows)
-        width = k.variable(columns)
-        with k.when(joined):
-            height.value, width.value = 1, rows * columns
-        map_plane(k, result, operands, self.numbers, height.value, width.value, formula=formula)
+        block = (result, operands, self.numbers, rows, columns)
+        # Kernels share one copy of a formula, unless it can fail: only a command can say so.
+        if any(each.dtype.kind in "iu" and each.op in ("Div", "Mod") for each in formula.steps):
+            _apply(k, *block, formula=formula)
+        else:
+            k.call(_apply, *block, formula=formula)
+
+
+def _apply(
+    k: Kernel,
+    result: Plane,
+    operands: Sequence[Plane],
+    numbers: Sequence[Vec],
+    rows: Vec,
+    columns: Vec,
+    *,
+    formula: Formula,
+) -> None:
+    # Rows that follow each other without a gap are one long row, which has one tail.
+    joined = result.stride == columns
+    for plane in operands:
+        joined &= plane.stride == columns * plane.column_step
+    height, width = select(joined, 1, rows), select(joined, rows * columns, columns)
+    map_plane(k, result, operands, numbers, height, width, formula=formula)
 
 
 def followed_by(s: Schedule, node: Node, result: Tensor, chain: Node | None) -> Tensor:

@@ -13,6 +13,7 @@ from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.products import depthwise
 from bevel.backends.cpu.products.bands.dense import Dense, Form, position_strides
 from bevel.backends.cpu.products.convolution import per_channel
+from bevel.backends.cpu.products.depthwise_tile import BLOCK_HEIGHT, Line
 from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.steps import Step
@@ -43,14 +44,14 @@ class Stage(NamedTuple):
 class Kind(NamedTuple):
     """A stage's static part."""
 
-    form: Form | depthwise.Line
+    form: Form | Line
     formula: Formula | None
 
 
 def convolve_in_bands(s: Schedule, *, layers: Sequence[Step]) -> list[Tensor]:
     batch, _, height, width = layers[-1].result.shape
     row_bytes = 4 * sum(layer.result.shape[1] * layer.result.shape[3] for layer in layers)
-    band = minimum(maximum(s.target.l2 // 2 // maximum(row_bytes, 1), 1), depthwise.BLOCK_HEIGHT)
+    band = minimum(maximum(s.target.l2 // 2 // maximum(row_bytes, 1), 1), BLOCK_HEIGHT)
     has_ring, ring = _is_depthwise(layers[1]), 0
     if has_ring:
         band, ring = _ring(band, window(layers[1].nodes[0]))
@@ -110,7 +111,7 @@ def _stage(s: Schedule, step: Step, room: Tensor | None, ring: Dim) -> tuple[Sta
     image = after.viewed(lambda tensor: tensor.permute(_ORDER))
     _, height, width, channels = image.sums.shape
     layer: depthwise.Layer | Dense
-    form: depthwise.Line | Form
+    form: Line | Form
     if _is_depthwise(step):
         x, frame = with_unit_axis(s, x, 1), window(node)
         layer = depthwise.Layer.of(s, x, w, frame, image.sums, ring if x.storage.per_thread else -1)
@@ -132,7 +133,7 @@ def _bands(
     k: Command, stages: Sequence[Stage], sizes: Sequence[Vec], *, kinds: Sequence[Kind]
 ) -> None:
     height, slabs, most = sizes
-    has_ring = isinstance(kinds[1].form, depthwise.Line)
+    has_ring = isinstance(kinds[1].form, Line)
     k.flush_subnormals()
     for item in k.items():
         batch, slab = k.unravel(item, [0, slabs])
@@ -156,7 +157,7 @@ def _bands(
 
 def _run(k: Command, stage: Stage, kind: Kind, batch: Vec, y: Vec, first: Vec, rows: Vec) -> None:
     together = select(stage.is_flat != 0, rows, 1)
-    if isinstance(kind.form, depthwise.Line):
+    if isinstance(kind.form, Line):
         everything = (0, stage.width), (0, stage.channels)
         stage.layer.run(k, stage.outputs, [batch, y, first], rows, *everything, kind.form)
     for row in k.range(first, first + rows, together):
