@@ -10,7 +10,7 @@ import numpy as np
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip
+from bevel.backends.cpu.products.tile import Finish, Left, Tile, Upcoming, strip, widest_tile
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
 from bevel.dims import Dim, Expr, ceil_div, product
@@ -37,7 +37,7 @@ class Panels(NamedTuple):
 
     @staticmethod
     def of(target: Target, columns: Dim, run: int) -> "Panels":
-        widest = _widest(target)
+        widest = widest_tile(target)
         if isinstance(columns, Expr):
             return Panels(widest * target.lanes, tuple(range(widest, 0, -1)), run)
         total = max(-(-columns // target.lanes), 1)
@@ -55,7 +55,9 @@ class Panels(NamedTuple):
             # A tile of one vector waits for its loads.
             return max(vectors(fold), 1.25) * depth / fold + 4 * vectors(fold) * (1 - 1 / fold)
 
-        folds = [n for n in (1, 2, 4) if self.run % n == 0 and 0 < vectors(n) <= _widest(target)]
+        folds = [
+            n for n in (1, 2, 4) if self.run % n == 0 and 0 < vectors(n) <= widest_tile(target)
+        ]
         fold = min(folds, key=instructions, default=1)
         if fold == 1:
             return self
@@ -87,11 +89,6 @@ class Panels(NamedTuple):
         for vectors in k.cases((columns + (k.lanes - 1)) // k.lanes, self.vectors):
             tile = Tile(vectors, self.run, self.fold, self.paired)
             k.call(strip, out, left, panel, columns, finish, upcoming, tile=tile)
-
-
-def _widest(target: Target) -> int:
-    """In vectors. Of the tiles that fill the registers, this one needs the fewest loads."""
-    return 4 if target.registers >= 32 else 3
 
 
 def packed(s: Schedule, matrices: Tensor, panels: Panels) -> Tensor:

@@ -7,7 +7,7 @@ it may be a transposed view, or the windows of an image. The right one is packed
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from functools import reduce
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from operator import add
 from typing import NamedTuple
 
@@ -36,6 +36,19 @@ _MOST_STRETCHES = 8
 def tile_height(target: Target, vectors: int) -> int:
     """Registers hold the sums, one row of the panel and one element of the left matrix."""
     return min((target.registers - vectors - 1) // vectors, _MOST_ROWS)
+
+
+def widest_tile(target: Target) -> int:
+    """In vectors. Of the tiles that fill the registers, this one needs the fewest loads."""
+    return 4 if target.registers >= 32 else 3
+
+
+def _heights(target: Target, vectors: int) -> list[int]:
+    """Those that have code. Many rows need only the two tallest, and a narrow tile does little."""
+    tallest = tile_height(target, vectors)
+    if vectors >= widest_tile(target):
+        return list(range(tallest, 0, -1))
+    return [tallest, tallest - 1, tallest // 2, 1]
 
 
 class Left(NamedTuple):
@@ -121,6 +134,7 @@ def strip(
     this kernel is the slowest to compile.
     """
     tallest, lanes, vectors = tile_height(k.target, tile.vectors), k.lanes, tile.result_vectors
+    heights = _heights(k.target, tile.vectors)
     tail = first_lanes(columns - (vectors - 1) * lanes, lanes)
     bias, zeros = k.stack(vectors * lanes), k.stack(vectors * lanes)
     for v in range(vectors):
@@ -148,12 +162,19 @@ def strip(
             _prefetch_rows(k, out, first, count, vectors)
             with k.when(finish.addend.first.address != 0):
                 _prefetch_rows(k, finish.addend, first, count, vectors)
-        choice = select(is_long & (count >= tallest - 1), -count, count) if lean else count
+        choice = count
+        for height, lower in pairwise(heights):
+            if height > lower + 1:
+                choice = select((count > lower) & (count < height), height, choice)
+        choice = select(is_long & (choice >= tallest - 1), -choice, choice) if lean else choice
         sums = [[k.variable(k.vector(0.0)) for _ in range(vectors)] for _ in range(tallest)]
         for start, end in _stretches(k, left.runs, stretch, sums, count):
             initial = bias.where(start == 0, zeros)
-            for option in k.cases(choice, [*lean, *range(tallest, 0, -1)]):
-                rows = [left.first + left.starts[first + i] for i in range(abs(option))]
+            for option in k.cases(choice, [*lean, *heights]):
+                # A tile that stands in for a lower one repeats the last row.
+                real = 1 + max((height for height in heights if height < abs(option)), default=0)
+                places = (i if i < real else at_most(count - 1, i) for i in range(abs(option)))
+                rows = [left.first + left.starts[first + i] for i in places]
                 own = fetches if option > 0 else [fetches[0]._replace(lines=_FEW_LINES)]
                 found = _sums(k, rows, left, panel, initial, own, k.range(start, end), tile)
                 padded: Iterator[Operand] = chain(*found, repeat(0))

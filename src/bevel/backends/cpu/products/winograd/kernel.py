@@ -113,6 +113,7 @@ def convolve(
         cost=minimum(tiles, most) * (points * channels * -(-columns // lanes) // 2) // across,
         complaint=COMPLAINT,
         method=method,
+        whole=columns % lanes == 0,
         panels=panels,
         formula=formula,
     )
@@ -137,6 +138,7 @@ def _winograd(
     outputs: Outputs,
     *,
     method: Method,
+    whole: bool,
     panels: Panels,
     formula: Formula | None,
 ) -> None:
@@ -180,10 +182,18 @@ def _winograd(
                 corner = [corners[3 * tile + i] for i in range(3)]
                 to = _destination(k, corner, column, axes, room, outputs)
                 sums = (room.products + tile * pitch, to, columns)
-                k.call(restore_tile, spoilt, *sums, method=method, width=panels.width)
+                k.call(restore_tile, spoilt, *sums, method=method, width=panels.width, whole=whole)
                 with k.when(spoilt[0]):
                     plain = Plane(taps + column, blocks.columns)
-                    k.call(convolve_tile, *inputs(corner), plain, to, columns, method=method)
+                    k.call(
+                        convolve_tile,
+                        *inputs(corner),
+                        plain,
+                        to,
+                        columns,
+                        method=method,
+                        whole=whole,
+                    )
                 if formula is not None:
                     _complete(k, corner[0], to.spots, column, columns, outputs, method, formula)
 

@@ -114,14 +114,16 @@ def restore_tile(
     *,
     method: Method,
     width: int,
+    whole: bool,
 ) -> None:
     """Sets `spoilt` if a NaN, an infinity or a number above 1e19 has spread over the tile.
 
-    Every product has a part in one of the corners, so only those are watched.
+    Every product has a part in one of the corners, so only those are watched. With `whole`, the
+    columns fill their vectors.
     """
     (down, across), store, bias = method, _storing(k, to, method), _bias(to)
     squares = k.variable(k.vector(0.0))
-    for chunk in k.chunks(columns):
+    for chunk in k.chunks(columns, whole=whole):
         place, shift = products + chunk.start, chunk.load(bias)
         rows = [
             across.back(
@@ -150,6 +152,7 @@ def convolve_tile(
     columns: Vec,
     *,
     method: Method,
+    whole: bool,
 ) -> None:
     """The plain sums, in which each output meets its own window alone.
 
@@ -158,7 +161,7 @@ def convolve_tile(
     (down, across), store, bias = method, _storing(k, to, method), _bias(to)
     pixel = _addresses(k, source, spots, [down.points, across.points], to.zeros)
     for i in k.range(down.outputs):
-        for chunk in k.chunks(columns):
+        for chunk in k.chunks(columns, whole=whole):
             sums = [k.variable(chunk.load(bias)) for _ in range(across.outputs)]
             for tap in k.range(down.taps * across.taps):
                 y, x = k.unravel(tap, [down.taps, across.taps])
