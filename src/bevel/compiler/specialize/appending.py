@@ -124,7 +124,7 @@ def _numbers(value: Value | None) -> list[int]:
 def _last_of(stacks: Stacks, first: Value, appender: Node) -> Value:
     """What the first trip reads of a state."""
     axis = appender.attributes.get("axis")
-    whole = first if axis is not None else (stacks.of(first) or [None])[-1]
+    whole = first if axis is not None else next(reversed(stacks.of(first) or ()), None)
     if whole is None or not stacks.is_typed(whole):
         raise NotStatic
     length = whole.shape[axis_of(axis or 0, whole.rank)]
@@ -140,7 +140,7 @@ def _giving_items(body: Graph, appended: dict[int, Node], kept: Sequence[int]) -
             body.set_inputs(node, node.inputs[1:])
             items.append(node.output)
             results[index] = body.new_value()
-            last = body.add_constant(np.int64([-1]))
+            last = body.add_constant(np.full(1, -1, np.int64))
             compute(results[index], "Gather", node.output, last, axis=node.attributes["axis"])
         else:
             items.append(present(node.inputs)[1])

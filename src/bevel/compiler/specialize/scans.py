@@ -71,7 +71,8 @@ def _nest_in_batch(scan: Node) -> None:
     batch.captures = [batch.new_value() for _ in scan.captures]
     for _ in scan.operands[1:]:
         batch.mark_input(batch.new_value())
-    attributes = {**scan.attributes, "scan_input_directions": scan.attributes.get("directions")}
+    renamed = {"directions": "scan_input_directions"}
+    attributes = {renamed.get(name, name): a for name, a in scan.attributes.items()}
     inner = Node(batch, "Scan", "", _OPSET, attributes)
     inner.inputs, inner.capture_count = (*batch.inputs, *batch.captures), scan.capture_count
     inner.outputs, inner.origins = tuple(batch.new_value() for _ in scan.outputs), scan.origins

@@ -5,8 +5,6 @@ import sys
 from functools import cache
 from typing import Any
 
-assert sys.platform == "win32"
-
 INVALID_HANDLE = -1
 
 
@@ -19,6 +17,7 @@ def call(name: str, *arguments: Any, library: str = "kernel32", is_handle: bool 
 
 def checked(name: str, *arguments: Any, library: str = "kernel32", is_handle: bool = False) -> int:
     """As `call`, for a function that gives zero or an invalid handle when it fails."""
+    assert sys.platform == "win32"
     result = call(name, *arguments, library=library, is_handle=is_handle)
     if result in (0, INVALID_HANDLE):
         raise ctypes.WinError(ctypes.get_last_error())
@@ -36,6 +35,7 @@ def filled(name: str, *arguments: Any, library: str = "kernel32") -> ctypes.Arra
 
 @cache
 def _function(library: str, name: str, is_handle: bool) -> Any:
+    assert sys.platform == "win32"
     function = ctypes.WinDLL(library, use_last_error=True)[name]
     function.restype = ctypes.c_ssize_t if is_handle else ctypes.c_int32
     return function

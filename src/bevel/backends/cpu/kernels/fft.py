@@ -72,7 +72,8 @@ def as_table(numbers: Array, dtype: DType) -> Array:
 def roots_of_unity(length: int) -> Array:
     """Those on an axis are exact."""
     roots = np.exp(np.arange(length) * (-2j * np.pi / length))
-    return np.where(4 * np.arange(length) % length == 0, roots.round(), roots)
+    exact: Array = np.where(4 * np.arange(length) % length == 0, roots.round(), roots)
+    return exact
 
 
 def transform(

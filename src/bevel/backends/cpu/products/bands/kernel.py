@@ -52,11 +52,13 @@ def convolve_in_bands(s: Schedule, *, layers: Sequence[Step]) -> list[Tensor]:
     batch, _, height, width = layers[-1].result.shape
     row_bytes = 4 * sum(layer.result.shape[1] * layer.result.shape[3] for layer in layers)
     band = minimum(maximum(s.target.l2 // 2 // maximum(row_bytes, 1), 1), BLOCK_HEIGHT)
-    has_ring, ring = _is_depthwise(layers[1]), 0
+    has_ring = _is_depthwise(layers[1])
+    ring: Dim = 0
     if has_ring:
         band, ring = _ring(band, window(layers[1].nodes[0]))
     inside = {node for layer in layers for node in layer.nodes}
-    stages, kinds, cycles = [], [], 0
+    stages, kinds = [], []
+    cycles: Dim = 0
     for layer in layers:
         is_private = not layer.result.is_output and inside.issuperset(layer.result.readers)
         held = ring if has_ring and layer is layers[0] else band
