@@ -1,11 +1,12 @@
 """Calling Windows' own libraries."""
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any
 
 INVALID_HANDLE = -1
+# A type checker on another system does not know the names that this module has on Windows.
+_ctypes: Any = ctypes
 
 
 def call(name: str, *arguments: Any, library: str = "kernel32", is_handle: bool = False) -> int:
@@ -17,10 +18,9 @@ def call(name: str, *arguments: Any, library: str = "kernel32", is_handle: bool 
 
 def checked(name: str, *arguments: Any, library: str = "kernel32", is_handle: bool = False) -> int:
     """As `call`, for a function that gives zero or an invalid handle when it fails."""
-    assert sys.platform == "win32"
     result = call(name, *arguments, library=library, is_handle=is_handle)
     if result in (0, INVALID_HANDLE):
-        raise ctypes.WinError(ctypes.get_last_error())
+        raise _ctypes.WinError(_ctypes.get_last_error())
     return result
 
 
@@ -35,7 +35,6 @@ def filled(name: str, *arguments: Any, library: str = "kernel32") -> ctypes.Arra
 
 @cache
 def _function(library: str, name: str, is_handle: bool) -> Any:
-    assert sys.platform == "win32"
-    function = ctypes.WinDLL(library, use_last_error=True)[name]
+    function = _ctypes.WinDLL(library, use_last_error=True)[name]
     function.restype = ctypes.c_ssize_t if is_handle else ctypes.c_int32
     return function

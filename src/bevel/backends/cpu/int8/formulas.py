@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bevel.backends.cpu.kernels.elementwise import POLYNOMIALS
 from bevel.jit.values import F32, I8, I32, U8
 from bevel.ops.fused import Formula, Step
 
@@ -19,7 +20,7 @@ class Rounding(NamedTuple):
 def has_polynomial(formula: Formula) -> bool:
     """Whether a recipe's formula has one, and no constant that is as wide as one vector."""
     ops = {step.op for step in formula.steps}
-    return "Constant" not in ops and not ops.isdisjoint(("Gelu", "Sigmoid", "Tanh", "Exp", "Erf"))
+    return "Constant" not in ops and not ops.isdisjoint(POLYNOMIALS)
 
 
 def without_addend(formula: Formula, sums: int, operands: int) -> tuple[Formula, int] | None:

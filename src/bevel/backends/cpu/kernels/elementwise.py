@@ -21,7 +21,7 @@ from bevel.ops.fused import Formula, Step
 from bevel.ops.traits import having
 
 _NUMBER = Step("Number", (), F32)
-_POLYNOMIALS = frozenset({"Gelu", "Sigmoid", "Tanh", "Exp", "Erf"})
+POLYNOMIALS = frozenset({"Gelu", "Sigmoid", "Tanh", "Exp", "Erf"})
 # The copies of a longer formula would take too long to compile.
 _MOST_INTERLEAVED_CYCLES = 24
 
@@ -123,7 +123,7 @@ def vectors_together(target: Target) -> int:
 
 
 def _is_long_chain(formula: Formula) -> bool:
-    has_polynomial = any(step.op in _POLYNOMIALS for step in formula.steps)
+    has_polynomial = any(step.op in POLYNOMIALS for step in formula.steps)
     is_short = Recipe(formula, ()).cycles <= _MOST_INTERLEAVED_CYCLES
     return has_polynomial and is_short and all(step.dtype == F32 for step in formula.steps)
 
