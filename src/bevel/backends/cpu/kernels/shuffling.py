@@ -1,6 +1,7 @@
 """Copies that rearrange elements inside registers: transposes, and rows too short for a vector."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.schedule import Schedule
@@ -38,8 +39,8 @@ def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
     def short_rows(rows: int, columns: int, read: Pattern, written: Pattern) -> bool:
         count = typical(sizes[columns])
         plan = walk(rows, columns, _BLOCK_ROWS, count)
-        static = {"count": count, "read": read, "written": written}
-        s.launch(_short_rows, plan, items=plan.items, cost=plan.block_size // 4, **static)  # type: ignore[arg-type]
+        static: dict[str, Any] = {"count": count, "read": read, "written": written}
+        s.launch(_short_rows, plan, items=plan.items, cost=plan.block_size // 4, **static)
         return True
 
     step = reads[last]
@@ -50,10 +51,12 @@ def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
             return short_rows(last - 1, last, (typical(stride), typical(step)), (count, 1))
         if writes[last - 1] == count and stride == 1 and step != 0:
             return short_rows(last - 1, last, None, (count, 1))
-        if step == 1:
-            plan = walk(last - 1, last, _BLOCK_ROWS, count)
-            s.launch(_whole_rows, plan, items=plan.items, cost=plan.block_size // 2, count=count)
-            return True
+    long = [axis for axis in range(last)[-2:] if typical(sizes[axis]) > _SHORT]
+    if long and _is_short(sizes[last]) and step == 1:
+        count = typical(sizes[last])
+        plan = walk(long[-1], last, _BLOCK_ROWS, count)
+        s.launch(_whole_rows, plan, items=plan.items, cost=plan.block_size // 2, count=count)
+        return True
     if across is not None:
         side = s.target.lanes // 2 if width == 4 else _side(width)
         block = min(_TRANSPOSED_BLOCK_BYTES // width, 128)
