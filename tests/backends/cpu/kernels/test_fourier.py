@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bevel import BevelError
 from tests.backends.cpu.kernels.support import run, sample
 from tests.support import assert_close
 from tests.support.guarded import TARGETS, each_target
@@ -55,3 +56,8 @@ def test_frames_under_a_window():
     y = run(BEST, scalar("hop", 70) + "y = STFT(x, hop, window)", fixed=True, x=x, window=window)
     frames = np.lib.stride_tricks.sliding_window_view(x[..., 0].astype(float), 100, 1)[:, ::70]
     assert_close(y, as_parts(np.fft.rfft(frames * window)), 3e-7)
+
+
+def test_a_vast_length_is_declined_before_its_tables_are_made():
+    with pytest.raises(BevelError, match="its length is over"):
+        run(BEST, scalar("n", 1 << 40) + "y = DFT(x, n)", fixed=True, x=sample((1, 8, 1)))

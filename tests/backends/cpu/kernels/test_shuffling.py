@@ -32,6 +32,8 @@ def test_short_rows(dtype):
     np.testing.assert_array_equal(y, np.hstack([x[:, :3], x]))
     y = run(BEST, ints("times", [1, 3]) + "y = Tile(x, times)", fixed=True, x=x)
     np.testing.assert_array_equal(y, np.tile(x, (1, 3)))
+    y = run(BEST, "y = Concat<axis=1>(x, z)", fixed=True, x=x[:, :0].copy(), z=x)
+    np.testing.assert_array_equal(y, x)
     for small in (x[:, :1].copy(), x[:1, :3].copy()):
         y = run(BEST, ints("shape", [48, 3]) + "y = Expand(x, shape)", fixed=True, x=small)
         np.testing.assert_array_equal(y, np.broadcast_to(small, (48, 3)))

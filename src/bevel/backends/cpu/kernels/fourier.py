@@ -25,6 +25,8 @@ from bevel.ops.fourier import dft_extent, stft_frame
 
 # Longer lines go one at a time, since a vector of them would leave the caches.
 _LONGEST_IN_LANES = 1 << 15
+# The tables are made when compiling, before any limit on memory is checked.
+_LONGEST = 1 << 22
 
 
 class _Form(NamedTuple):
@@ -48,7 +50,9 @@ class _Side(NamedTuple):
 
 def _has_fixed_length(node: Node) -> str | None:
     length = dft_extent(node)[1] if node.op == "DFT" else stft_frame(node)[0]
-    return "its length is not fixed" if isinstance(length, Expr) else None
+    if isinstance(length, Expr):
+        return "its length is not fixed"
+    return f"its length is over {_LONGEST:,}" if length > _LONGEST else None
 
 
 @emitter("DFT", dtypes=FLOATS, check=_has_fixed_length)

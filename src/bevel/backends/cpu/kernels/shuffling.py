@@ -15,6 +15,8 @@ from bevel.jit.values import BOOL, Vec, at_most
 
 _TRANSPOSED_BLOCK_BYTES = 256
 _SHORT = 8
+# A smaller copy is not worth compiling a kernel for.
+_FEWEST = 64
 _BLOCK_ROWS = 1024
 # The bytes within which every target shuffles freely.
 _LANE_BYTES = 16
@@ -27,7 +29,8 @@ def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
     """Copies unsigned integers of one shape, if one of these kernels suits their layouts."""
     tensors = [tensor.permute(target.order) for tensor in (target, source)]
     sizes, strides = coalesce(tensors[0].shape, [tensor.strides for tensor in tensors])
-    if not sizes or strides[0][-1] != 1:
+    is_small = 0 in sizes or (isinstance(target.size, int) and target.size < _FEWEST)
+    if is_small or not sizes or strides[0][-1] != 1:
         return False
     last, (writes, reads), width = len(sizes) - 1, strides, target.dtype.itemsize
 
