@@ -10,8 +10,9 @@ import onnx
 
 from benchmarks.feeds import Feeds
 
-_HEADER = '<ir_version: 10, opset_import: ["": 21]>'
-_LINE = re.compile(r"([\w ]+?) *(<.*>)? *(?:-> (\d+))? *: *(.*)")
+_HEADER = '<ir_version: 10, opset_import: ["": {}, "com.microsoft": 1]>'
+_OPSET = 21
+_LINE = re.compile(r"([\w. ]+?) *(<.*>)? *(?:-> (\d+))? *: *(.*)")
 _INPUT = re.compile(r"(=)?(\w+)(?:\[(.*)\])?(?:@(.+)\.\.(.+)|\{(.*)\})?")
 
 
@@ -27,14 +28,15 @@ class Case:
 
     def build(self) -> tuple[onnx.ModelProto, Feeds]:
         if self.graph:
-            model = onnx.parser.parse_model(_HEADER + self.graph)
+            model = onnx.parser.parse_model(_HEADER.format(_OPSET) + self.graph)
             fed = re.findall(r"(\w+\[[\d,]*\]) (\w+)", self.graph.partition("=>")[0])
             return model, {name: _array(word, seed) for seed, (word, name) in enumerate(fed)}
         words = self.inputs.split()
         names = ["" if word == "_" else f"x{index}" for index, word in enumerate(words)]
         results = [f"y{index}" for index in range(self.outputs)]
         node = f"{', '.join(results)} = {self.operator}{self.attributes}(x)"
-        model = onnx.parser.parse_model(f"{_HEADER} case () => () {{ {node} }}")
+        header = _HEADER.format(_opset_of(self.operator))
+        model = onnx.parser.parse_model(f"{header} case () => () {{ {node} }}")
         graph, feeds = model.graph, {}
         graph.node[0].input[:] = names
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in results)
@@ -61,6 +63,12 @@ def all_cases() -> Iterator[Case]:
                 yield Case(operator, attributes, inputs.strip(), int(outputs or 1))
     for graph in _text("control_flow.txt").strip().split("\n\n"):
         yield Case(graph.split()[0], graph=graph)
+
+
+def _opset_of(operator: str) -> int:
+    """The usual one, or the first that has a newer operator."""
+    later = range(_OPSET, onnx.defs.onnx_opset_version() + 1)
+    return next((opset for opset in later if onnx.defs.has(operator, opset)), _OPSET)
 
 
 def _text(name: str) -> str:
