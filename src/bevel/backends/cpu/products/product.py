@@ -91,6 +91,9 @@ def _launch(
         panels = panels.folded(s.target, typical(depth), typical(columns))
     weights = packed(s, right, panels)
     outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])
+    if typical(weights.storage.size) <= 4 * SMALL_WEIGHTS:
+        # Items that read the same rows follow each other, as the phases of a ConvTranspose do.
+        outer.sort(key=lambda axis: left.strides[axis] == 0)
 
     def stacked(x: Tensor) -> Tensor:
         _, (steps,) = coalesce(lead[split:], [x.strides[split:count]])
