@@ -62,7 +62,7 @@ def compare(name: str, settings: Settings, folder: Path) -> Iterator[Row]:
 
     expected = first_outputs(open_peer("onnxruntime", source, 1))
     before, timed = Engine("float", bevel.Session(source, threads=1).run), WORKLOADS[name].feeds()
-    for quantizer in ["bevel", *(settings.peers or ["onnxruntime", "nncf"])]:
+    for quantizer in (q for q in TITLES if q == "bevel" or q in (settings.peers or TITLES)):
         path = folder / f"{quantizer}.onnx"
         row = {"workload": name, "quantizer": TITLES[quantizer]}
         row["seconds"] = quantize(quantizer, source, folder / "feeds", path)
