@@ -69,6 +69,14 @@ def test_convolutions_run_on_integers_unless_they_would_be_no_quicker(
     assert all(layer.added > 30 for layer in diff(*pair, feed).layers)
 
 
+def test_the_white_of_a_page_is_not_clipped(tmp_path):
+    text = "g (float[1,4,300,300] x) => (float[1,16,150,150] y) "
+    text += "{ y = Conv<strides = [2, 2]>(x, w) }"
+    model = onnx_bytes(text, w=random_floats(16, 4, 2, 2))
+    pages = [{"x": np.minimum(1 + random_floats(1, 4, 300, 300, seed=n) / 3, 1)} for n in range(3)]
+    assert judged(bevel.quantize(model, pages[:2], min_snr=1), model, pages[2:], tmp_path) > 45
+
+
 def test_the_sensitive_layer_stays_float_to_hold_an_accuracy(tmp_path):
     text = """g (float[N,64] x) => (float[N,64] y) {
         [faint] a = MatMul(x, u) [loud] b = MatMul(x, v) [quiet] c = MatMul(x, w) y = Sum(a, b, c)

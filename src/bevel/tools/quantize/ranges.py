@@ -40,7 +40,7 @@ def encoding_for(readers: Sequence[Layer], seen: Statistics) -> Encoding:
     if not is_image:
         return Encoding(centre, spread)
     costs = (spread * _evened(norms)) ** 2
-    return Encoding(centre, spread, *_range(lows / spread, highs / spread, costs, seen))
+    return Encoding(centre, spread, *_range(seen, spread, costs))
 
 
 def _evened(sizes: Array) -> Array:
@@ -49,17 +49,26 @@ def _evened(sizes: Array) -> Array:
     return np.maximum(sizes / mean, _LEAST_SHARE) if mean > 1e-30 else np.ones_like(sizes)
 
 
-def _range(lows: Array, highs: Array, costs: Array, seen: Statistics) -> tuple[float, int]:
-    """The step and zero point that balance the error of rounding against that of clipping."""
-    rounded = len(lows) * float(costs @ seen.nonzero_in_a_feed)
+def _range(seen: Statistics, spread: Array, costs: Array) -> tuple[float, int]:
+    """The step and zero point that balance the error of rounding against that of clipping.
 
-    def best_end(extremes: Array, other: float) -> float:
-        ends = max(float(extremes.max()), 0) * np.geomspace(1, 0.1, 40)
-        clipping = [(np.maximum(extremes - end, 0) ** 2).sum(axis=0) @ costs for end in ends]
-        rounding = rounded * ((ends + other) / 255) ** 2 / 12
-        return float(ends[np.argmin(rounding + _WEIGHT_OF_EXTREMES * np.array(clipping))])
+    The extremes show a long tail, and typical rows a crowded end, such as the white of a page.
+    """
+    lows, highs, typical = (array / spread for array in (*seen.extremes, seen.typical))
+    rounded = float(costs @ seen.nonzero_in_a_feed)
+    counts = np.repeat(
+        [_WEIGHT_OF_EXTREMES / len(lows), seen.rows_in_a_feed / len(typical)],
+        [len(lows), len(typical)],
+    )
 
-    above = best_end(highs, max(-float(lows.min()), 0))
-    below = best_end(-lows, above)
+    def best_end(values: Array, other: float) -> float:
+        ends = max(float(values.max()), 0) * np.geomspace(1, 0.1, 40)
+        rows, channels = np.nonzero(values > ends[-1])
+        large, weights = values[rows, channels], counts[rows] * costs[channels]
+        clipping = [np.maximum(large - end, 0) ** 2 @ weights for end in ends]
+        return float(ends[np.argmin(rounded * ((ends + other) / 255) ** 2 / 12 + clipping)])
+
+    above = best_end(np.concatenate([highs, typical]), max(-float(lows.min()), 0))
+    below = best_end(-np.concatenate([lows, typical]), above)
     step = float(np.float32((above + below) / 255))
     return (step, round(below / step)) if step > 1e-30 else (1.0, 0)

@@ -13,7 +13,7 @@ from bevel.tools.quantize.feeds import Feed, run_feed
 from bevel.tools.quantize.layers import Layer, Site
 
 _EXTREMES = 64
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS, _KEPT_ROWS = 256, 16
 # Channels are correlated in spans of at most this many, so the cost grows only with their number.
 _WIDEST_SPAN, _SPAN_UNIT = 1024, 32
 
@@ -32,6 +32,7 @@ class Statistics:
         self.spans = [slice(a, b) for a, b in pairwise([*range(0, channels, width), channels])]
         self._products = [np.zeros((s.stop - s.start,) * 2, np.float32) for s in self.spans]
         self._waiting: list[Array] = []
+        self._kept: dict[int, Array] = {}
 
     def add(self, rows: Array) -> bool:
         """False if they are not finite."""
@@ -44,6 +45,7 @@ class Statistics:
         sample = rows[chosen]
         if not self.feeds:  # Squares about this lose no digits to a large mean.
             self._origin = sample.mean(axis=0)
+        self._kept[slot] = sample[:_KEPT_ROWS].copy()
         self._nonzero += np.count_nonzero(sample, axis=0)
         sample -= self._origin
         self._sums += sample.sum(axis=0)
@@ -64,6 +66,11 @@ class Statistics:
     def extremes(self) -> tuple[Array, Array]:
         """[feed, channel]."""
         return self._lows[: self.feeds], self._highs[: self.feeds]
+
+    @property
+    def typical(self) -> Array:
+        """[row, channel], drawn at random from the feeds."""
+        return np.concatenate(list(self._kept.values()))
 
     @property
     def rows_in_a_feed(self) -> float:
