@@ -17,7 +17,7 @@ from bevel.files import atomic_write
 from bevel.jit import store
 from bevel.jit.target import host_target
 from bevel.jit.values import I64
-from bevel.system import cores, storage
+from bevel.system import caches, cores, storage
 from bevel.system.memory import map_file
 from bevel.system.shell import join_command, split_command
 from tests.jit.support import call
@@ -164,8 +164,22 @@ def test_arguments_on_the_stack_and_a_frame_of_many_pages():
     assert out[0] == 12345
 
 
+def _mark(k, out, *, number):
+    out[0] = number
+
+
+def test_linkers_are_closed_while_others_work(monkeypatch):
+    monkeypatch.setattr("bevel.jit.linking._FUNCTIONS_PER_LINKER", 2)
+    session, out = bevel.Session(onnx_bytes(TWO_STEPS)), np.zeros(1, np.int64)
+    for number in range(1, 9):
+        call(host_target(), _mark, out, number=number)
+        assert out[0] == number
+        assert_close(session.run({"x": [number]})["y"], np.sin(np.float32([-number])))
+
+
 def test_the_cores_are_counted():
     assert 1 <= cores.default_threads() <= cores.most_threads() <= os.cpu_count()
+    assert set(caches.cache_bytes()) == {1, 2}
 
 
 def test_ctrl_c_ends_a_run_and_leaves_the_session_usable():
