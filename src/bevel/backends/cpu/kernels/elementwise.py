@@ -154,12 +154,13 @@ def evaluate(
 ) -> Vec:
     """A recipe's formula on one vector of each operand and number."""
     values, given = list(operands), iter(numbers)
+    lanes = max([k.lanes, *(x.lanes for x in operands)])
     for step in formula.steps:
         attributes = dict(step.attributes)
         if step == _NUMBER:
             values.append(next(given))
         elif step.op == "Constant":
-            values.append(k.vector(attributes["value"], step.dtype))
+            values.append(k.constant(attributes["value"], step.dtype, lanes))
         elif step.op == "Clip" and _only_becomes_integer(formula, len(values)):
             x, low, high = (values[index] for index in step.args)
             values.append(at_most(at_least(low, x), high))
