@@ -1,6 +1,6 @@
 """Generating machine code on spare cores, while Python goes on to write the next kernel.
 
-A helper thread makes one call of LLVM for each function and nothing else, since it would wait for
+A worker thread makes one call of LLVM for each function and nothing else, since it would wait for
 the GIL after each. It ends once no function is waiting.
 """
 
@@ -18,9 +18,9 @@ from bevel.system.cores import default_threads
 from bevel.system.process import after_fork, before_fork, hold_over_forks
 
 # Python cannot write functions for more.
-_MOST_HELPERS = 3
+_MOST_WORKERS = 3
 # Bounds the memory of waiting modules, and how long an interrupted process takes to end.
-_WAITING_PER_HELPER = 12
+_WAITING_PER_WORKER = 12
 
 # Guards all here, and the linker. Helpers never take it.
 llvm_lock = threading.RLock()
@@ -61,7 +61,7 @@ class Job:
         store.write("objects", self.name, self._image)
 
 
-class _Helper:
+class _Worker:
     def __init__(self) -> None:
         self._machines: dict[Target, Any] = {}
         self._thread: threading.Thread | None = None
@@ -95,7 +95,7 @@ class _Helper:
 
 _unfinished: dict[str, Job] = {}
 _waiting: deque[Job] = deque()
-_helpers: list[_Helper] = []
+_workers: list[_Worker] = []
 # None while LLVM's options are as others expect them.
 _spare_cores: int | None = None
 
@@ -108,28 +108,28 @@ def submit(name: str, text: str, target: Target) -> Job:
             return _unfinished[name]
         if _spare_cores is None:
             pipeline.keep_order(True)
-            _spare_cores = min(default_threads() - 1, _MOST_HELPERS)
-            _helpers.extend(_Helper() for _ in range(len(_helpers), _spare_cores))
-        for helper in _helpers:
-            helper.expect(target)
+            _spare_cores = min(default_threads() - 1, _MOST_WORKERS)
+            _workers.extend(_Worker() for _ in range(len(_workers), _spare_cores))
+        for worker in _workers:
+            worker.expect(target)
         job = _unfinished[name] = Job(name, text, target)
         _waiting.append(job)
-        any(helper.wake() for helper in _helpers[:_spare_cores])
-        _generate_down_to(_spare_cores * _WAITING_PER_HELPER, pipeline.machine)
+        any(worker.wake() for worker in _workers[:_spare_cores])
+        _generate_down_to(_spare_cores * _WAITING_PER_WORKER, pipeline.machine)
         _collect([each for each in _unfinished.values() if each.is_generated])
         return job
 
 
 def finish() -> None:
-    """Completes every job, and leaves no helper running."""
+    """Completes every job, and leaves no worker running."""
     global _spare_cores
     with llvm_lock:
         if _spare_cores is None:
             return
         _generate_down_to(0, pipeline.machine)
         _collect([job for job in _unfinished.values() if job.is_generated])
-        for helper in _helpers:
-            helper.wait()
+        for worker in _workers:
+            worker.wait()
         _collect(list(_unfinished.values()))
         _spare_cores = None
         pipeline.keep_order(False)
@@ -153,4 +153,4 @@ def _collect(jobs: list[Job]) -> None:
 # A child must not inherit LLVM in the middle of another thread's work.
 before_fork(finish)
 hold_over_forks(llvm_lock)
-after_fork(_helpers.clear)
+after_fork(_workers.clear)
