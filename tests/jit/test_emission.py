@@ -45,7 +45,7 @@ def total(kernels):
     return set(out.tolist())
 
 
-def test_helpers_give_the_bytes_that_one_thread_does_and_then_end(monkeypatch, tmp_path):
+def test_workers_give_the_bytes_that_one_thread_does_and_then_end(monkeypatch, tmp_path):
     generate, threads = pipeline.generate, set()
 
     def noting(*arguments):
@@ -55,8 +55,8 @@ def test_helpers_give_the_bytes_that_one_thread_does_and_then_end(monkeypatch, t
     monkeypatch.setattr(pipeline, "generate", noting)
     codes = compiled(adders(12))
     emission.finish()
-    helpers = threads - {threading.current_thread()}
-    assert helpers and not any(thread.is_alive() for thread in helpers)
+    workers = threads - {threading.current_thread()}
+    assert workers and not any(thread.is_alive() for thread in workers)
     assert all(store.read("objects", code.symbol) == code.image for code in codes)
 
     threads.clear()
@@ -91,7 +91,7 @@ def test_a_function_that_was_interrupted_is_compiled_again(monkeypatch):
         compiled(kernels := adders(3))
         with pytest.raises(KeyboardInterrupt):
             emission.finish()
-        for helper in emission._helpers:
+        for helper in emission._workers:
             helper.wait()
     assert total(kernels) == {6}
 
