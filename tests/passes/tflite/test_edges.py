@@ -168,3 +168,25 @@ def test_a_uint8_image_is_refused_by_an_int8_input_however_dark_it_is(format):
             session.run({"x0": np.uint8(pixels)})
     for stored in ([-128, 100], np.array([-128, 100])):
         assert [y.tolist() for y in session.run({"x0": stored}).values()] == [[0, 114]]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("op", ["MAX_POOL_2D", "CONV_2D"])
+def test_a_valid_window_that_is_larger_than_its_image_gives_nothing(op, stride):
+    options = {"padding": "VALID", "stride_h": stride, "stride_w": 1}
+    if op == "CONV_2D":
+        graph = one_operator(op, [IMAGE, weights(3, 5, 2, 2), weights(3)], ANY_IMAGE, **options)
+    else:
+        graph = one_operator(op, [IMAGE], ANY_IMAGE, filter_height=5, filter_width=2, **options)
+    data, feeds = to_bytes(graph), {"x0": reals(1, 4, 5, 2)}
+    assert_close(bevel.Session(data).run(feeds), run_litert(data, feeds))
+
+
+def test_a_valid_pool_counts_its_windows_as_litert_does_at_any_size():
+    options = {"padding": "VALID", "stride_h": 2, "stride_w": 3, "filter_height": 5}
+    image = floats(1, None, None, 2)
+    data = to_bytes(one_operator("AVERAGE_POOL_2D", [image], image, filter_width=2, **options))
+    session = bevel.Session(data, backends=["cpu"])
+    for height in (4, 5, 8):
+        feeds = {"x0": reals(1, height, 7, 2)}
+        assert_close(session.run(feeds), run_litert(data, feeds))

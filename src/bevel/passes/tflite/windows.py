@@ -1,10 +1,11 @@
 """Convolutions and pooling, which ONNX defines with channels first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bevel.dims import trunc_div
 from bevel.errors import BevelError
 from bevel.graph import Node, Quantization, Value
 from bevel.passes.tflite.builder import Builder, lowers
@@ -51,6 +52,20 @@ def _window(node: Node, x: Value, kernel: Sequence[int]) -> dict[str, Any]:
     return {**window, "pads": (*(t // 2 for t in totals), *(t - t // 2 for t in totals))}
 
 
+def _nothing(b: Builder, x: Value, window: Mapping[str, Any], channels: int) -> Value | None:
+    """The empty result that LiteRT gives where a `VALID` window is larger than its image."""
+    dilations = window.get("dilations", (1,) * (x.rank - 2))
+    axes = zip(x.shape[1:-1], window["kernel_shape"], dilations, window["strides"], strict=True)
+    counts = [
+        trunc_div(n - (width - 1) * gap - 1 + stride, stride) for n, width, gap, stride in axes
+    ]
+    if b.node.attributes.get("padding", "SAME") == "SAME" or 0 not in counts:
+        return None
+    shape = (x.shape[0], *counts, channels)
+    sizes = [size for size in shape if isinstance(size, int) and size >= 0]
+    return b.constant(np.zeros(sizes), b.node.output.dtype) if len(sizes) == x.rank else None
+
+
 _FILTER_ORDERS = {
     "CONV_2D": (0, 3, 1, 2),
     "DEPTHWISE_CONV_2D": (3, 0, 1, 2),
@@ -69,6 +84,8 @@ def convolution(
     channels, weights = b.size(x, -1), b.signed(weights, x)
     bias = real_bias(b, bias, x, weights)
     window, group = _window(node, x, kernel), max(channels // depth, 1)
+    if empty := _nothing(b, x, window, b.size(weights, order[0])):
+        return empty
     planes, filters = channels_first(b, x), b.transposed(weights, order)
     if group == 1 and "auto_pad" not in window and is_dynamic_range(b, x, filters, 0):
         y = _dynamic_convolution(b, planes, filters, bias, **window)
@@ -98,6 +115,21 @@ def _dynamic_convolution(
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 def pool(b: Builder, x: Value, *, node: Node, filter_height: int, filter_width: int) -> Value:
     window = _window(node, x, (filter_height, filter_width))
+    if isinstance(x.shape[-1], int) and (empty := _nothing(b, x, window, x.shape[-1])):
+        return empty
+    y = _pooled(b, x, node, window)
+    if node.attributes.get("padding", "SAME") != "SAME":
+        # ONNX Runtime's reading keeps one window that overhangs by less than a stride.
+        for axis, width, stride in zip(
+            (1, 2), window["kernel_shape"], window["strides"], strict=True
+        ):
+            if stride > 1 and not isinstance(x.shape[axis], int):
+                count = b.add("Div", b.add("Add", b.length(x, axis), stride - width), stride)
+                y = b.add("Slice", y, [0], count, [axis])
+    return y
+
+
+def _pooled(b: Builder, x: Value, node: Node, window: Mapping[str, Any]) -> Value:
     planes = channels_first(b, x)
     if node.op_type == "MAX_POOL_2D":
         y = b.add("MaxPool", b.real(planes), **window)
