@@ -58,6 +58,7 @@ def run_process(engine: str, model: Path, folder: Path, threads: int) -> tuple[f
     script = Path(__file__).with_name("first_result.py")
     command = [sys.executable, "-P", script, engine, model, folder / "feeds.npz", str(threads)]
     environment = {**os.environ, "BEVEL_CACHE_DIR": str(folder / "cache")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     started = time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
