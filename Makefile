@@ -60,5 +60,5 @@ $(VENV)/clients/ready: pyproject.toml tests/clients/requirements.txt
 
 $(VENV)/lowest/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --editable . hypothesis pytest $$($(PYTHON) tests/lowest.py)
+	$(@D)/bin/pip install --quiet --no-compile --editable . hypothesis openvino pytest $$($(PYTHON) tests/lowest.py)
 	touch $@

@@ -212,7 +212,7 @@ def test_a_folder_of_images_is_run_again_when_their_options_change(capsys):
         "diff m.onnx",
         "select m.onnx o.onnx --by_id 1 --save-inputs",
         "optimize m.onnx o.onnx --tolerance 1e-6",
-        "convert m.onnx o.onnx --opset 22 --tolerance 1e-6",
+        "convert m.onnx o.onnx --opset 21 --tolerance 1e-6",
         "split m.onnx o.onnx p.onnx --at t --tolerance 1e-6",
         "join m.onnx m.onnx o.onnx --connect y=x --tolerance 1e-6",
     ],
