@@ -94,7 +94,7 @@ class HubFile(NamedTuple):
     def download_if_there(self, *, required: bool = False) -> Path | None:
         """None if the repository lacks the file, or, with no network, the cache does."""
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.utils import EntryNotFoundError
+        from huggingface_hub.errors import EntryNotFoundError
 
         kind: dict[str, Any] = {} if self.type == "model" else {"repo_type": self.type}
         try:
