@@ -25,11 +25,14 @@ def multiply_block(
     columns: Vec,
     finish: Finish,
     part: Vec,
+    following: Pointer | None,
     *,
     panels: Panels,
-    cached: bool,
 ) -> None:
-    """Each step fetches the weights of the next, or if they are `cached`, the next block's rows."""
+    """Each step fetches the weights of the next, and the last step those `following`.
+
+    With None for those, the weights are in the cache, and it fetches the next block's rows.
+    """
     depth = left.runs * panels.run
     for done in k.range(0, at_least(left.runs, 1), part):
         runs = at_most(left.runs - done, part)
@@ -40,7 +43,7 @@ def multiply_block(
                 weights + column * depth + done * panels.run * pitch,
                 runs * panels.run * pitch,
             )
-            if cached:
+            if following is None:
                 upcoming = _next_rows(left, column, count, columns)
             else:
                 next_pitch = panels.pitch(k, at_most(columns - column - count, panels.width))
@@ -48,7 +51,7 @@ def multiply_block(
                 below = weights + (done + runs) * panels.run * panels.pitch(
                     k, at_most(columns, panels.width)
                 )
-                first = beside.where(column + count < columns, (start + size).where(last, below))
+                first = beside.where(column + count < columns, following.where(last, below))
                 upcoming = Upcoming(first.cast(U8), size * weights.dtype.itemsize)
             partial = finish_of_part(k, finish, column, place, done == 0, last)
             if weights.dtype == F32:

@@ -191,7 +191,7 @@ def _product(
             end - begin,
             outputs.finish(k, *place),
             blocks.block_runs,
+            None if small_weights else weights + end * depth,
             panels=panels,
-            cached=small_weights,
         )
         outputs.complete(k, formula, rows, end - begin, *place)

@@ -120,6 +120,6 @@ def _multiply(
             weights.columns,
             finish._replace(addend=addend),
             weights.part,
+            None if form.leads else weights.first,
             panels=form.panels,
-            cached=form.leads,
         )

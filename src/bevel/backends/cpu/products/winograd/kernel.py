@@ -22,10 +22,12 @@ from bevel.backends.cpu.products.product import RUN
 from bevel.backends.cpu.products.tile import Finish, Left
 from bevel.backends.cpu.products.winograd.choice import MOST_TILES, Method, block_tiles, tile_count
 from bevel.backends.cpu.products.winograd.tiles import (
+    SPAN,
     Destination,
     Spots,
     convolve_tile,
     restore_tile,
+    span_pitch,
     transform_tile,
 )
 from bevel.backends.cpu.schedule import Schedule
@@ -50,7 +52,7 @@ class Axis(NamedTuple):
 
 
 class Room(NamedTuple):
-    """A thread's scratch. `inputs` is [tile, vector of channels, point, lane]."""
+    """A thread's scratch. `products` is [panel, tile, point, column]."""
 
     inputs: Any
     pitch: Any
@@ -61,11 +63,14 @@ class Room(NamedTuple):
 
 
 class Blocks(NamedTuple):
+    """Each point's inputs are multiplied by `together` columns, before the next point's are."""
+
     tiles: Any
     down: Any
     across: Any
     channels: Any
     columns: Any
+    together: Any
     part: Any
 
 
@@ -90,12 +95,15 @@ def convolve(
         share = maximum(s.threads // across, 1)
         down = minimum(ceil_div(down, share) * share, tiles)
     runs = np.arange(0, depth, RUN)
-    pitch = (-(-channels // lanes) * points + 1) * lanes
+    pitch = (-(-channels // SPAN) * span_pitch(method) // SPAN | 1) * SPAN
+    each = points * panels.width + lanes
+    groups = -(-count // max(s.target.l2 // (4 * most * each), 1))
+    together = -(-count // groups)
     room = Room(
         s.scratch(minimum(tiles, most) * pitch),
         pitch,
-        s.shared(runs // lanes * points * lanes + runs % lanes),
-        s.scratch(minimum(tiles, most) * (points * panels.width + lanes)),
+        s.shared(runs // SPAN * span_pitch(method) + runs % SPAN),
+        s.scratch(minimum(tiles, most) * each * together),
         s.shared(np.zeros(max(channels, panels.width), np.float32)),
         s.scratch(panels.width),
     )
@@ -106,7 +114,7 @@ def convolve(
         (x, x.strides[0], axes),
         Tensor.of(packed_array(_transformed(taps, method, depth), panels, lanes)),
         Tensor.of(taps),
-        Blocks(tiles, down, across, channels, columns, part_runs(len(runs), RUN)),
+        Blocks(tiles, down, across, channels, columns, together * panels.width, part_runs(len(runs), RUN)),
         room,
         outputs,
         items=down * across,
@@ -120,12 +128,12 @@ def convolve(
 
 
 def _transformed(taps: Array, method: Method, depth: int) -> Array:
-    """[tap, channel, column] as [point * depth, columns]."""
+    """[tap, channel, column] as [point, depth, columns]."""
     matrix = np.kron(method[0].of_filter(), method[1].of_filter()).astype(np.float32)
     if extra := depth - taps.shape[1]:
         taps = np.pad(taps, ((0, 0), (0, extra), (0, 0)))
     points: Array = np.einsum("pt,tn->pn", matrix, taps.reshape(len(taps), -1))
-    return points.reshape(-1, taps.shape[2])
+    return points.reshape(-1, *taps.shape[1:])
 
 
 def _winograd(
@@ -144,13 +152,25 @@ def _winograd(
 ) -> None:
     x, image_stride, axes = image
     points, depth = method[0].points * method[1].points, (blocks.channels + (RUN - 1)) & -RUN
-    pitch, count = points * panels.width + k.lanes, (blocks.columns - 1) // panels.width + 1
+    products = Plane(room.products, k.constant(points * panels.width + k.lanes))
+    count = (blocks.columns - 1) // panels.width + 1
     starts, corners = k.stack(MOST_TILES, I64), k.stack(3 * MOST_TILES, I64)
     spoilt = k.stack(1, BOOL)
 
     def inputs(corner: Sequence[Vec]) -> tuple[Pointer, list[tuple[Spots, Vec]], Vec]:
         spots = [_inputs(axis, start) for axis, start in zip(axes, corner[1:], strict=True)]
         return x + corner[0] * image_stride, spots, blocks.channels
+
+    def restore(corner: Sequence[Vec], sums: Pointer, column: Vec, columns: Vec) -> None:
+        to = _destination(k, corner, column, axes, room, outputs)
+        k.call(
+            restore_tile, spoilt, sums, to, columns, method=method, width=panels.width, whole=whole
+        )
+        with k.when(spoilt[0]):
+            plain = Plane(taps + column, blocks.columns)
+            k.call(convolve_tile, *inputs(corner), plain, to, columns, method=method, whole=whole)
+        if formula is not None:
+            _complete(k, corner[0], to.spots, column, columns, outputs, method, formula)
 
     k.flush_subnormals()
     for item in k.items():
@@ -164,38 +184,45 @@ def _winograd(
             k.call(transform_tile, target, *inputs(corner), room.zeros, method=method)
         begin = count * across // blocks.across * panels.width
         end = at_most(count * (across + 1) // blocks.across * panels.width, blocks.columns)
-        for column, columns in panels.across(k, begin, end):
-            for point in k.range(points):
-                panel = filters + (column * points + point * panels.pitch(k, columns)) * depth
-                k.call(
-                    multiply_block,
-                    Plane(room.products + point * panels.width, k.constant(pitch)),
-                    Left(room.inputs + point * k.lanes, starts, tiles, room.offsets, depth // RUN),
-                    panel,
-                    columns,
-                    Finish.plain(k),
-                    blocks.part,
-                    panels=panels,
-                    cached=False,
-                )
-            for tile in k.range(tiles):
-                corner = [corners[3 * tile + i] for i in range(3)]
-                to = _destination(k, corner, column, axes, room, outputs)
-                sums = (room.products + tile * pitch, to, columns)
-                k.call(restore_tile, spoilt, *sums, method=method, width=panels.width, whole=whole)
-                with k.when(spoilt[0]):
-                    plain = Plane(taps + column, blocks.columns)
-                    k.call(
-                        convolve_tile,
-                        *inputs(corner),
-                        plain,
-                        to,
-                        columns,
-                        method=method,
-                        whole=whole,
-                    )
-                if formula is not None:
-                    _complete(k, corner[0], to.spots, column, columns, outputs, method, formula)
+        left = Left(room.inputs, starts, tiles, room.offsets, depth // RUN)
+        for start in k.range(begin, end, blocks.together):
+            span = start, at_most(start + blocks.together, end)
+            _multiply(k, products, left, filters, blocks, span, points, panels)
+            for column, columns in panels.across(k, *span):
+                own = products.at((column - start) // panels.width * tiles)
+                for tile in k.range(tiles):
+                    restore([corners[3 * tile + i] for i in range(3)], own.row(tile), column, columns)
+
+
+def _multiply(
+    k: Kernel,
+    products: Plane,
+    left: Left,
+    filters: Pointer,
+    blocks: Blocks,
+    span: tuple[Vec, Vec],
+    points: int,
+    panels: Panels,
+) -> None:
+    """All points of some columns."""
+    (start, stop), depth = span, left.runs * RUN
+    size = depth * panels.pitch(k, blocks.columns)
+    for point in k.range(points):
+        own = filters + point * size
+        beyond = (own + size + start * depth).where(point < points - 1, filters + stop * depth)
+        for column, columns in panels.across(k, start, stop):
+            out = products.at((column - start) // panels.width * left.rows, point * panels.width)
+            k.call(
+                multiply_block,
+                out,
+                left._replace(first=left.first + point * SPAN),
+                own + column * depth,
+                columns,
+                Finish.plain(k),
+                blocks.part,
+                (own + (column + columns) * depth).where(column + columns < stop, beyond),
+                panels=panels,
+            )
 
 
 def _corners(

@@ -12,6 +12,14 @@ from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer
 from bevel.jit.values import I64, U64, Vec, clamp, fma, select
 
+# A transformed tile is [span of channels, point, channel], so a product reads whole cache lines.
+SPAN = 32
+
+
+def span_pitch(method: Method) -> int:
+    """An odd number of spans, so that one point's do not share a few sets of the cache."""
+    return (method[0].points * method[1].points | 1) * SPAN
+
 
 class Spots(NamedTuple):
     """A tile's pixels along an axis: at `start + i * step`, and real if within `size`."""
@@ -73,14 +81,14 @@ def transform_tile(
     down, across = method
     pixel = _addresses(k, source, spots, [down.points, across.points], zeros)
     for chunk in k.chunks(channels):
-        place = target + chunk.start * (down.points * across.points)
+        place = target + chunk.start // SPAN * span_pitch(method) + (chunk.start & (SPAN - 1))
         rows = [
             across.forward([chunk.load(pixel(i, j)) for j in range(across.points)])
             for i in range(down.points)
         ]
         for j, column in enumerate(zip(*rows, strict=True)):
             for i, value in enumerate(down.forward(column)):
-                (place + (i * across.points + j) * k.lanes).store(value)
+                (place + (i * across.points + j) * SPAN).store(value)
 
 
 def _storing(
