@@ -11,6 +11,7 @@ from bevel.jit.values import F32, I32, Vec, at_least, clamp, fma, select
 _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
+_BIAS = 127
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873557, 0.00138145598)
 _LOG = (
@@ -31,27 +32,27 @@ def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     return result
 
 
-def _exp_parts(x: Vec) -> tuple[Vec, Vec]:
-    """(m, n) with exp(x) = m * 2**n. Only the low 22 bits of n count."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+def _exp_parts(x: Vec, bias: int) -> tuple[Vec, Vec]:
+    """(m, n + bias) with exp(x) = m * 2**n. Only the low 22 bits of the second count."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
     return polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _EXP), shifted.bitcast(I32)
 
 
-def _power_of_two(n: Vec) -> Vec:
-    return ((n + 127) << 23).bitcast(F32)
+def _power_of_two(biased: Vec) -> Vec:
+    return (biased << 23).bitcast(F32)
 
 
 def exp(x: Vec) -> Vec:
     """Within 2 ulp. Scaling in two halves reaches both subnormals and infinity."""
-    mantissa, n = _exp_parts(clamp(x, -104.0, 89.0))
+    mantissa, n = _exp_parts(clamp(x, -104.0, 89.0), 2 * _BIAS)
     half = n >> 1
     return mantissa * _power_of_two(half) * _power_of_two(n - half)
 
 
 def exp_negative(x: Vec) -> Vec:
     """exp for x <= 0, quicker. Results below 1e-38 become 0."""
-    mantissa, n = _exp_parts(at_least(x, -88.0))
+    mantissa, n = _exp_parts(at_least(x, -88.0), _BIAS)
     return mantissa * _power_of_two(n)
 
 
@@ -85,6 +86,6 @@ def tanh(x: Vec) -> Vec:
 
 
 def sigmoid(x: Vec) -> Vec:
-    """Relative error under 3e-7 down to 1e-38."""
-    small = exp_negative(-abs(x))
-    return select(x < 0, small, 1.0) / (1 + small)
+    """Relative error under 3e-7 down to 1e-38. At the lower limit, the power is infinite."""
+    mantissa, n = _exp_parts(-clamp(x, -88.7, 87.0), _BIAS)
+    return 1 / fma(mantissa, _power_of_two(n), 1.0)

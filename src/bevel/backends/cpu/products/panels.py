@@ -148,26 +148,23 @@ def _pack(
         first = source.first + k.dot(k.unravel(matrix, outer[0]), outer[1])
         first += column * source.stride if transposed else column
         k.call(
-            pack_transposed if transposed else pack_rows,
+            _pack_transposed if transposed else _pack_rows,
             result + matrix * size + column * depth,
             Plane(first, source.stride),
             depth,
             at_most(columns - column, panels.width),
-            1.0,
         )
 
 
-def pack_rows(k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec, scale: Vec) -> None:
-    """Makes one panel of `count` columns, times `scale`."""
+def _pack_rows(k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec) -> None:
+    """Makes one panel of `count` columns."""
     pitch = (count + (k.lanes - 1)) & -k.lanes
     for row in k.range(depth):
         for chunk in k.chunks(count):
-            (panel + row * pitch + chunk.start).store(source.load(row, chunk) * scale)
+            (panel + row * pitch + chunk.start).store(source.load(row, chunk))
 
 
-def pack_transposed(
-    k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec, scale: Vec
-) -> None:
+def _pack_transposed(k: Kernel, panel: Pointer, source: Plane, depth: Vec, count: Vec) -> None:
     """The same from a source whose rows are the panel's columns."""
     pitch = (count + (k.lanes - 1)) & -k.lanes
     for column in k.range(0, count, k.lanes):
@@ -177,7 +174,7 @@ def pack_transposed(
             for i, vector in enumerate(transpose([chunk.load(line) for line in lines])):
                 place = panel + (chunk.start + i) * pitch + column
                 if chunk.mask is None:
-                    place.store(real.keep(vector * scale, 0))
+                    place.store(real.keep(vector, 0))
                     continue
                 with k.when(chunk.start + i < depth):
-                    place.store(real.keep(vector * scale, 0))
+                    place.store(real.keep(vector, 0))

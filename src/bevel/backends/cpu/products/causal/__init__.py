@@ -1,6 +1,7 @@
 """Attention to a cache. Each run takes the kernel that suits its count of queries."""
 
 from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.products.attention.lanes import block_rows
 from bevel.backends.cpu.products.causal import prompt, token
 from bevel.backends.cpu.products.causal.problem import Heads, Problem, Strided
 from bevel.backends.cpu.registry import emitter
@@ -46,7 +47,7 @@ def causal_attention(
     tensors = map(Strided.of, (out, *rows, starts, ends, bias, sinks))
     problem = Problem._make([*tensors, length, room, window or room, float(scale), softcap or None])
     # With half of its lanes idle, the prompt's kernel is no faster than the token's.
-    few = less_equal(length, max(prompt.rows(s.target) // (2 * heads.group), 1))
+    few = less_equal(length, max(block_rows(s.target) // (2 * heads.group), 1))
     token.launch(s, problem, heads, batch * length * few)
     prompt.launch(s, problem, heads, batch * (1 - few))
     return out

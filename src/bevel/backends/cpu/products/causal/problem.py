@@ -5,17 +5,12 @@ Both keep a running maximum and sum for each query, and so take the keys a block
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bevel.backends.tensor import Tensor
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
 from bevel.jit.values import Vec, at_least, at_most, clamp
 from bevel.jit.vector_math import tanh
-
-# The maximum starts finite, so that a block of hidden keys gives weights of zero and not NaN.
-LOWEST = float(np.finfo(np.float32).min)
 
 
 class Strided(NamedTuple):

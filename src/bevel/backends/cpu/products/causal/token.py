@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.causal.problem import LOWEST, Heads, Problem
+from bevel.backends.cpu.products.attention.lanes import LOWEST
+from bevel.backends.cpu.products.causal.problem import Heads, Problem
 from bevel.backends.cpu.schedule import Schedule
 from bevel.dims import Dim, ceil_div, maximum, minimum
 from bevel.jit.across import fold_lanes, sum_lanes

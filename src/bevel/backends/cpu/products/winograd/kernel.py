@@ -114,7 +114,15 @@ def convolve(
         (x, x.strides[0], axes),
         Tensor.of(packed_array(_transformed(taps, method, depth), panels, lanes)),
         Tensor.of(taps),
-        Blocks(tiles, down, across, channels, columns, together * panels.width, part_runs(len(runs), RUN)),
+        Blocks(
+            tiles,
+            down,
+            across,
+            channels,
+            columns,
+            together * panels.width,
+            part_runs(len(runs), RUN),
+        ),
         room,
         outputs,
         items=down * across,
@@ -191,7 +199,9 @@ def _winograd(
             for column, columns in panels.across(k, *span):
                 own = products.at((column - start) // panels.width * tiles)
                 for tile in k.range(tiles):
-                    restore([corners[3 * tile + i] for i in range(3)], own.row(tile), column, columns)
+                    restore(
+                        [corners[3 * tile + i] for i in range(3)], own.row(tile), column, columns
+                    )
 
 
 def _multiply(

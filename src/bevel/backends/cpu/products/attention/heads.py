@@ -1,4 +1,4 @@
-"""One head of attention, and what its masks do: discard scores, and let keys be skipped."""
+"""One head of attention, and the keys that its mask lets it skip."""
 
 from typing import Any, NamedTuple
 
@@ -25,6 +25,11 @@ class Head(NamedTuple):
     keep: Plane | None
     weights: Plane | None
 
+    def at(self, query: Index) -> "Head":
+        """From a query on."""
+        own = ("out", "queries", "mask", "keep", "weights")
+        return self._replace(**{name: x.at(query) for name in own if (x := getattr(self, name))})
+
 
 class Sizes(NamedTuple):
     queries: Any
@@ -32,14 +37,6 @@ class Sizes(NamedTuple):
     width: Any
     value_width: Any
     scale: Any
-
-
-def discard(k: Kernel, scores: Plane, mask: Plane, keep: Plane, rows: Vec, keys: Vec) -> None:
-    """Puts the mask in the place of each score that is not kept. Rows end in whole vectors."""
-    for row in k.range(rows):
-        for chunk in k.chunks(keys):
-            place = scores.row(row) + chunk.start
-            place.store(select(keep.load(row, chunk), place.load(k.lanes), mask.load(row, chunk)))
 
 
 def skipping_mask(k: Kernel, head: Head, sizes: Sizes) -> tuple[Plane, Vec] | None:
