@@ -6,7 +6,7 @@ import pytest
 import bevel
 from tests.backends.cpu.int8.test_products import I8, U8, VNNI, random_bytes, run, typed
 from tests.support import assert_close, onnx_bytes
-from tests.support.guarded import guarded_session
+from tests.support.guarded import each_target, guarded_session
 
 
 @pytest.mark.parametrize(("target", "is_turned"), [(None, False), (None, True), (VNNI, False)])
@@ -32,6 +32,43 @@ def test_one_compiled_product_takes_any_sizes(target, is_turned):
             "mask": random_bytes((batch, 1, 1, columns), np.int32),
         }
         expected = (a.astype(np.int32) - 255) @ (b.astype(np.int32) + 128) + feeds["mask"]
+        assert_close(session.run(feeds)["y"], expected)
+
+
+@each_target
+@pytest.mark.parametrize("types", [(U8, I8), (I8, U8)])
+def test_centred_bytes_are_exact_however_large(target, types):
+    """Small, middling and extreme rows take turns, so words are paired, single and cut."""
+    names = [np.dtype(kind).name for kind in types]
+    model = onnx_bytes(
+        f"""g ({names[0]}[2, M, K] a, {names[1]}[2, K, N] b) => (int32[2, M, N] y)
+        {{ y = MatMulInteger(a, b, az, bz) }}""",
+        az=types[0](7),
+        bz=types[1](128 * (types[1] == U8)),
+    )
+    session = guarded_session(model, target, threads=2)
+    for rows, depth, columns in [(40, 203, 150), (33, 4, 16), (5, 1, 1), (64, 72, 9)]:
+        a = random_bytes((2, rows, depth), types[0])
+        a[:, ::3] = np.iinfo(types[0]).max
+        sizes = np.resize(np.repeat([8, 8, 2, 2, 1, 8, 1, 1], 4), depth)[:, None]
+        b = random_bytes((2, depth, columns), I8, 1).astype(np.int32) // sizes.astype(np.int32)
+        b[:, 24:28], b[:, 28:32] = -128, 127
+        feeds = {"a": a, "b": (b + 128 * (types[1] == U8)).astype(types[1])}
+        assert_close(session.run(feeds)["y"], (a.astype(np.int32) - 7) @ b)
+
+
+@each_target
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_a_few_rows_read_the_matrix_where_it_lies(target, rows):
+    model = onnx_bytes(
+        f"""g (int8[3, {rows}, K] a, uint8[3, K, N] b, int8 az, uint8[3, 1, N] bz)
+        => (int32[3, {rows}, N] y) {{ y = MatMulInteger(a, b, az, bz) }}"""
+    )
+    session = guarded_session(model, target, threads=2)
+    for depth, columns in [(65, 300), (2, 64), (1, 1), (0, 3)]:
+        a, b = random_bytes((3, rows, depth), I8), random_bytes((3, depth, columns), U8, 1)
+        feeds = {"a": a, "b": b, "az": np.array(-9, I8), "bz": random_bytes((3, 1, columns), U8, 2)}
+        expected = (a.astype(np.int32) + 9) @ (b.astype(np.int32) - feeds["bz"])
         assert_close(session.run(feeds)["y"], expected)
 
 

@@ -19,7 +19,8 @@ from bevel.jit.values import I32, Vec
 class Panels(NamedTuple):
     """A kernel's argument. A filter has runs of `length` words.
 
-    `offsets` and `ends` are those of paired words. Without `headers`, sums start from 0.
+    `offsets` and `ends` are those of paired words, with a row of ends for each panel.
+    Without `headers`, sums start from 0.
     """
 
     words: Any
@@ -39,7 +40,7 @@ class Panels(NamedTuple):
             (starts + v).store(first)
         if self.ends is None:
             return Panel(self.words + index * runs * self.length * width, starts, None, None)
-        return Panel(self.words, starts, self.offsets, self.ends + 2 * index * runs)
+        return Panel(self.words, starts, self.offsets, self.ends + index * (2 * runs + 1))
 
 
 def packed(target: Target, filters: Array, bias: Array) -> tuple[Tile, Panels]:
@@ -62,7 +63,9 @@ def packed(target: Target, filters: Array, bias: Array) -> tuple[Tile, Panels]:
     )
     if paired is None:
         return tile, panels
-    return tile, panels._replace(offsets=Tensor.of(paired.offsets), ends=Tensor.of(paired.ends))
+    each = 2 * filters.shape[2]
+    ends = np.lib.stride_tricks.sliding_window_view(paired.ends, each + 1)[::each].copy()
+    return tile, panels._replace(offsets=Tensor.of(paired.offsets), ends=Tensor.of(ends))
 
 
 def _whole_words(filters: Array) -> Array:

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from bevel.backends.cpu.int8.blocks import shared_size
+from bevel.backends.cpu.int8.matrices import Matrices, strip_sums
 from bevel.backends.cpu.int8.panels import Panels
 from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
 from bevel.backends.cpu.int8.staging import convert_row
@@ -72,7 +73,7 @@ def multiply(
     s: Schedule,
     windows: Windows,
     tile: Tile,
-    panels: Panels,
+    panels: Panels | Matrices,
     groups: Dim,
     out: Results,
     offsets: Offsets | None = None,
@@ -121,7 +122,7 @@ def multiply(
 def _integer_product(
     k: Command,
     windows: Windows,
-    panels: Panels,
+    panels: Panels | Matrices,
     offsets: Offsets | None,
     grid: Grid,
     sums: Pointer,
@@ -151,17 +152,32 @@ def _integer_product(
         _find_rows(k, windows._replace(x=x), row, rows, places + count, tile.rows)
         runs = Runs(places + count, rows, places, count, panels.length)
         first = group * ((grid.columns + width - 1) // width) + column // width
+        own, corner = sink.of_matrix(group), (row // grid.fold, column + group * grid.group_columns)
+        # Sums that nothing follows go straight to their place, if whole tiles cover it.
+        is_direct = (rows % tile.rows == 0) & (columns % width == 0) & (grid.fold == 1)
+        is_direct &= not ending.formula.steps and offsets is None
+        result = own.planes[0].at(*corner)
+        target, pitch = (
+            result.first.cast(I32).where(is_direct, sums),
+            select(is_direct, result.stride, grid.pitch),
+        )
         for index in k.range((columns + width - 1) // width):
-            panel = panels.at(k, first + index, count, windows.zero, tile)
-            k.call(panel_sums, runs, panel, sums + index * width, grid.pitch, tile=tile)
+            out = target + index * width, pitch
+            if isinstance(panels, Matrices):
+                strip = panels.at(k, group, column + index * width, tile)
+                k.call(strip_sums, runs, strip, *out, tile=tile)
+            else:
+                panel = panels.at(k, first + index, count, windows.zero, tile)
+                k.call(panel_sums, runs, panel, *out, tile=tile)
         if offsets is not None:
+            amounts = offsets.amounts + group * grid.columns + column
             for i in k.range(rows):
                 for chunk in k.chunks(columns):
-                    change = chunk.load(offsets.amounts + column) * offsets.window_sums[row + i]
+                    change = chunk.load(amounts) * offsets.window_sums[group * grid.rows + row + i]
                     chunk.store(sums + i * grid.pitch, chunk.load(sums + i * grid.pitch) + change)
-        corner = row // grid.fold, column + group * grid.group_columns
         sizes = rows // grid.fold, columns * grid.fold
-        sink.of_matrix(group).finish(k, ending, sums, grid.pitch * grid.fold, corner, sizes)
+        with k.when(~is_direct):
+            own.finish(k, ending, sums, grid.pitch * grid.fold, corner, sizes)
 
 
 def _find_rows(

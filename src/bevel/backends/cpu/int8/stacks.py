@@ -1,23 +1,34 @@
 """Products of two computed stacks of matrices.
 
-Both factors become 16-bit numbers with their zero points taken off, which no instruction can
-saturate and which leaves nothing to correct afterwards.
+Where bytes multiply quicker, they stay bytes, and the zero points are allowed for afterwards.
+Otherwise both factors become 16-bit numbers with their zero points taken off.
 """
 
-from bevel.backends.cpu.int8.panels import Panels
-from bevel.backends.cpu.int8.product import Windows, multiply
+import numpy as np
+
+from bevel.backends.cpu.int8.computed_panels import computed_panels
+from bevel.backends.cpu.int8.matrices import Matrices
+from bevel.backends.cpu.int8.product import Offsets, Windows, multiply
 from bevel.backends.cpu.int8.results import Results
-from bevel.backends.cpu.int8.staging import cover
+from bevel.backends.cpu.int8.staging import cover, sign_flip, staged
 from bevel.backends.cpu.int8.tile import Tile
-from bevel.backends.cpu.kernels.copying import copy, fill, with_unit_axis
+from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
+from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor, dense_strides, typical
+from bevel.backends.tensor import Tensor, typical
 from bevel.dims import ceil_div, product
+from bevel.jit.across import sum_lanes
 from bevel.jit.commands import Command
-from bevel.jit.dot import wide_factors
+from bevel.jit.dot import NARROW, Factors, factors_for, has_byte_dot, has_narrow_dot, wide_factors
 from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I16, I32, Vec
+from bevel.jit.values import I8, I16, I32, Vec
+from bevel.ops.fused import Formula, Step
+
+# Fewer rows than this do not repay looking for words that could overflow.
+_MANY_ROWS = 32
+# So few do not repay packing at all.
+_FEW_ROWS = 4
 
 
 def multiply_stacks(
@@ -25,37 +36,69 @@ def multiply_stacks(
 ) -> None:
     """The zero points broadcast to their factors, and those to the stack of `out`."""
     stack = out.tensor.shape[:-2] if out.is_stack else ()
-    lead, (depth, columns) = out.tensor.shape[:-1], b.shape[-2:]
-    tile = Tile.best(s.target, wide_factors(s.target), typical(columns))
-    width, length = tile.vectors * s.target.lanes, ceil_div(depth, 2)
-    count, groups = ceil_div(columns, width), product(stack)
-
-    left = s.allocate(I16, (*lead, 2 * length))
-    _centre(s, a, a_zero, left.slice(-1, 0, depth))
-    is_turned = b.is_unit(-2) and not b.is_unit(-1)
-    order = [*range(len(stack)), *(len(stack) + axis for axis in ((1, 0) if is_turned else (0, 1)))]
-    right = s.allocate(I16, (*stack, 2 * length, count * width), order)
-    _centre(s, b, b_zero, right.slice(-2, 0, depth).slice(-1, 0, columns))
-    fill(s, right.slice(-2, depth, 2 * length - depth))
-
-    words = s.allocate(I32, (groups, count, length, width))
-    if is_turned:
-        shape = (groups, count, width, length)
-        pairs = Tensor(right.storage, I32, shape, dense_strides(shape))
-        copy(s, pairs.permute((0, 1, 3, 2)), words)
+    rows, (depth, columns) = product(out.image), b.shape[-2:]
+    is_thin = isinstance(rows, int) and rows <= _FEW_ROWS
+    factors = wide_factors(s.target) if is_thin else _factors(s, a_zero, b_zero, typical(rows))
+    tile = Tile.best(s.target, factors, typical(columns))
+    if is_thin:
+        vectors = min(-(-typical(columns) // s.target.lanes), 8 // typical(rows))
+        tile = Tile(factors, typical(rows), 1 << vectors.bit_length() - 1)
+    a = a.broadcast_to((*out.tensor.shape[:-1], depth))
+    right = Matrices.of(s, b.broadcast_to((*stack, depth, columns)), b_zero, tile)
+    zero, offsets, pitch = None, None, depth
+    if factors.inputs == I16:
+        pitch = 2 * ceil_div(depth, 2)
+        left = s.allocate(I16, (*a.shape[:-1], pitch))
+        _centre(s, a, a_zero, left.slice(-1, 0, depth))
     else:
-        cost = length * tile.vectors * 2
-        s.launch(
-            _interleave, right, words, count, length, items=groups * count, cost=cost, width=width
-        )
-    rows = product(out.image)
-    windows = Windows(left, None, (rows,), (2 * length,), group_stride=rows * 2 * length)
-    multiply(s, windows, tile, Panels(words, length), groups, out)
+        left, zero = laid_out(s, a), a_zero
+        if not _is_centred(b_zero):
+            offsets = _offsets(s, left, zero, b_zero.broadcast_to((*stack, 1, columns)))
+        if a.dtype != factors.inputs or depth % factors.terms != 0:
+            left = staged(s, left, zero, factors.inputs, (), ())
+    windows = Windows(left, zero, (rows,), (pitch,), group_stride=rows * pitch)
+    panels = right if is_thin else computed_panels(s, right, tile)
+    multiply(s, windows, tile, panels, product(stack), out, offsets)
+
+
+def _factors(s: Schedule, a_zero: Tensor, b_zero: Tensor, rows: int) -> Factors:
+    """Without an exact instruction, bytes gain only where most are small, as centred ones are."""
+    if a_zero.size == 1 and has_byte_dot(s.target):
+        return factors_for(s.target, np.array([-128, 127]))
+    suits = a_zero.size == 1 and _is_centred(b_zero) and rows >= _MANY_ROWS
+    return NARROW if suits and has_narrow_dot(s.target) else wide_factors(s.target)
+
+
+def _is_centred(zero: Tensor) -> bool:
+    """Whether the zero point is 0 once the bytes are signed."""
+    return zero.array is not None and bool((zero.array == sign_flip(zero.dtype, I8)).all())
+
+
+def _offsets(s: Schedule, a: Tensor, a_zero: Tensor, b_zero: Tensor) -> Offsets:
+    amounts, sums = s.allocate(I32, b_zero.shape), s.allocate(I32, a.shape[:-1])
+    middle = Tensor.of(np.array(sign_flip(b_zero.dtype, I8), I32))
+    compute(
+        s, Formula((Step("Cast", (1,), I32), Step("Sub", (0, 2), I32))), [middle, b_zero], amounts
+    )
+    depth = a.shape[-1]
+    s.launch(_row_sums, a, a_zero, sums, depth, items=sums.size, cost=depth // 8 + 10)
+    return Offsets(amounts, sums)
+
+
+def _row_sums(k: Command, x: Pointer, zero: Pointer, sums: Pointer, depth: Vec) -> None:
+    for row in k.items():
+        line, whole = x + row * depth, depth & -k.lanes
+        totals = k.variable(k.vector(0, I32))
+        for chunk in k.chunks(whole, whole=True):
+            totals.value += chunk.load(line).to(I32)
+        total = k.variable(sum_lanes(totals.value) - zero[0].to(I32) * depth.to(I32))
+        for index in k.range(whole, depth):
+            total.value += line[index].to(I32)
+        sums[row] = total.value
 
 
 def _centre(s: Schedule, x: Tensor, zero: Tensor, target: Tensor) -> None:
-    axis = target.order[-1] - target.rank
-    tensors = [target, *(t.broadcast_to(target.shape) for t in (with_unit_axis(s, x, axis), zero))]
+    tensors = [target, *(t.broadcast_to(target.shape) for t in (with_unit_axis(s, x, -1), zero))]
     walk = Walk.over(tensors, target.order)
     s.launch(_centre_bytes, walk, items=walk.items, cost=walk.block_size // 8)
 
@@ -69,16 +112,3 @@ def _centre_bytes(k: Command, walk: Walk) -> None:
                 chunk = Chunk(start, lanes)
                 point = shared if isinstance(zero.step, tuple) else zero.load(row, chunk).to(I16)
                 target.at(row, start).first.store(x.load(row, chunk).to(I16) - point)
-
-
-def _interleave(
-    k: Command, rows: Pointer, words: Pointer, count: Vec, length: Vec, *, width: int
-) -> None:
-    """Makes a panel's words from each two rows."""
-    order = [i // 2 + i % 2 * width for i in range(2 * width)]
-    for item in k.items():
-        matrix, panel = k.unravel(item, [0, count])
-        for word in k.range(length):
-            even = rows + ((matrix * length + word) * 2 * count + panel) * width
-            both = even.load(width).shuffle(order, (even + count * width).load(width))
-            (words + (item * length + word) * width).store(both.bitcast(I32))
