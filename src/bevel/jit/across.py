@@ -13,6 +13,23 @@ def fold_lanes(x: Vec, combine: Callable[[Vec, Vec], Vec]) -> Vec:
     return combine(x.lane(0), x.lane(1)) if x.lanes == 2 else x
 
 
+def fold_each(vectors: Sequence[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
+    """`fold_lanes` of each of four vectors, in a lane of the result."""
+    lanes = vectors[0].lanes
+
+    def merged(a: Vec, b: Vec, picks: Sequence[Sequence[int]]) -> Vec:
+        """Each four lanes are shuffled alike, which every target does quickly."""
+        fours = range(0, lanes, 4)
+        return combine(*(a.shuffle([n + i for n in fours for i in pick], b) for pick in picks))
+
+    zips = (0, lanes, 1, lanes + 1), (2, lanes + 2, 3, lanes + 3)
+    halves = (0, 1, lanes, lanes + 1), (2, 3, lanes + 2, lanes + 3)
+    x = merged(merged(vectors[0], vectors[1], zips), merged(vectors[2], vectors[3], zips), halves)
+    while x.lanes > 4:
+        x = combine(x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
+    return x
+
+
 def sum_lanes(x: Vec) -> Vec:
     return fold_lanes(x, Vec.__add__)
 

@@ -154,7 +154,7 @@ def _circular(name: str, x: Vec, choose: Callable[[Vec, Vec, Vec], Vec]) -> Vec:
     cosine = rough + fma(square * square, polynomial(square, _COSH), lost)
     result = choose(select(x == 0, x, sine), cosine, shifted.bitcast(U64))
     is_hard = (abs(n) >= _MOST_RIGHT_ANGLES) | (abs(angle) < abs(n) * 2.0**-60)
-    return libm_where(is_hard, name, x, result)
+    return libm_where(is_hard, name, [x], result)
 
 
 def _turned(sine: Vec, cosine: Vec, count: Vec) -> Vec:

@@ -18,7 +18,7 @@ from bevel.jit.code import Code, compile_function
 from bevel.jit.function import Function
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.target import Target
-from bevel.jit.values import F32, I32, I64, DType, Operand, Vec, constant, llvm_type
+from bevel.jit.values import F32, I32, I64, DType, Operand, Vec, constant, llvm_type, select
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,15 @@ class Kernel:
             position.append(index - quotient * size)
             index = quotient
         return [index, *reversed(position)] if sizes else []
+
+    def count_on(self, digits: Sequence[Variable], sizes: Sequence[Index]) -> list[Vec]:
+        """Gives a position in a box, and moves it to the next. That is quicker than `unravel`."""
+        position, carry = [digit.value for digit in digits], self.constant(1)
+        for digit, size in zip(digits[:0:-1], reversed(sizes), strict=False):
+            wraps = digit.value + carry == size
+            digit.value, carry = select(wraps, 0, digit.value + carry), wraps.to(I64)
+        digits[0].value = digits[0].value + carry
+        return position
 
     def share(self, total: Vec, parts: Vec, index: Vec) -> tuple[Vec, Vec]:
         """The start and the length of one of nearly equal parts."""

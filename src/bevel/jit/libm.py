@@ -1,5 +1,7 @@
 """The C library's mathematics, lane by lane, for what is too rare to have vector code."""
 
+from collections.abc import Sequence
+
 from bevel.jit.across import any_lane
 from bevel.jit.values import F32, Vec, element_type, select, unify
 
@@ -20,14 +22,14 @@ def libm(name: str, *operands: Vec) -> Vec:
     return result
 
 
-def libm_where(condition: Vec, name: str, x: Vec, otherwise: Vec) -> Vec:
+def libm_where(condition: Vec, name: str, operands: Sequence[Vec], otherwise: Vec) -> Vec:
     """The function in the lanes of `condition`. It is not called if there are none."""
-    function = x.function
-    slot, rare, end = function.allocate(x.type), function.name(), function.name()
+    function = otherwise.function
+    slot, rare, end = function.allocate(otherwise.type), function.name(), function.name()
     function.do(f"store {otherwise.typed}, ptr {slot}")
     function.do(f"br {any_lane(condition).typed}, label {rare}, label {end}")
     function.start(rare)
-    function.do(f"store {select(condition, libm(name, x), otherwise).typed}, ptr {slot}")
+    function.do(f"store {select(condition, libm(name, *operands), otherwise).typed}, ptr {slot}")
     function.do(f"br label {end}")
     function.start(end)
-    return x.derived(f"load {x.type}, ptr {slot}")
+    return otherwise.derived(f"load {otherwise.type}, ptr {slot}")

@@ -32,11 +32,12 @@ def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     return result
 
 
-def _exp_parts(x: Vec, bias: int) -> tuple[Vec, Vec]:
-    """(m, n + bias) with exp(x) = m * 2**n. Only the low 22 bits of the second count."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+def _exp_parts(x: Vec, bias: int, sign: int = 1) -> tuple[Vec, Vec]:
+    """(m, n + bias) with exp(sign * x) = m * 2**n. Only the low 22 bits of the second count."""
+    shifted = fma(x, sign / math.log(2), _ROUNDER + bias)
     n = shifted - (_ROUNDER + bias)
-    return polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _EXP), shifted.bitcast(I32)
+    rest = fma(n, -sign * _LN2_LOW, fma(n, -sign * _LN2_HIGH, x))
+    return polynomial(rest, [c * sign**i for i, c in enumerate(_EXP)]), shifted.bitcast(I32)
 
 
 def _power_of_two(biased: Vec) -> Vec:
@@ -87,5 +88,5 @@ def tanh(x: Vec) -> Vec:
 
 def sigmoid(x: Vec) -> Vec:
     """Relative error under 3e-7 down to 1e-38. At the lower limit, the power is infinite."""
-    mantissa, n = _exp_parts(-clamp(x, -88.7, 87.0), _BIAS)
+    mantissa, n = _exp_parts(clamp(x, -88.7, 87.0), _BIAS, -1)
     return 1 / fma(mantissa, _power_of_two(n), 1.0)

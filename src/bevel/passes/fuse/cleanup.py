@@ -1,9 +1,11 @@
 """Removing work that changes nothing, and giving what is left one spelling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bevel.dims import product
-from bevel.graph import Value, present
+from bevel.graph import Node, Value, present
 from bevel.ops import movement, reductions
 from bevel.ops.traits import having
 from bevel.passes.fold import compute, is_computable
@@ -47,6 +49,23 @@ def drop_empty_pieces(match: Match) -> Value | str:
         if 0 < len(pieces) < len(node.inputs)
         else "none is empty, or all are"
     )
+
+
+@rewrite(Op("Concat"))
+def extend_earlier_concat(match: Match) -> Value | str:
+    """A dense block joins all its features so far for each layer. Nested, they stay in place."""
+    node, pieces = match.node, present(match.node.inputs)
+    while other := next((x for x in pieces[0].readers if _begins(x, node, pieces)), None):
+        pieces = [other.output, *pieces[len(other.inputs) :]]
+    if len(pieces) == len(node.inputs):
+        return "no other Concat joins its first pieces"
+    return match.copy(node, *pieces).output
+
+
+def _begins(other: Node, node: Node, pieces: Sequence[Value]) -> bool:
+    is_alike = (other.op, other.attributes) == (node.op, node.attributes)
+    is_shorter = is_alike and 1 < len(other.inputs) < len(pieces)
+    return is_shorter and all(a is b for a, b in zip(other.inputs, pieces, strict=False))
 
 
 @rewrite(Op("Slice", X))
@@ -144,6 +163,7 @@ CLEANUP = (
     join_transposes,
     drop_unchanged_type,
     drop_empty_pieces,
+    extend_earlier_concat,
     drop_whole_slice,
     drop_empty_pad,
     drop_times_one,

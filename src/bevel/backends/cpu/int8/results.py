@@ -5,15 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.int8.formulas import (
-    Rounding,
-    has_polynomial,
-    without_addend,
-    without_rounding,
-)
+from bevel.backends.cpu.int8.formulas import has_polynomial, without_addend
 from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import reshaped, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import Recipe, evaluate
+from bevel.backends.cpu.kernels.rounding import Rounding, without_rounding
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, typical

@@ -13,6 +13,8 @@ from bevel.backends.cpu.kernels.functions import log1p
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, coalesce, typical
+from bevel.dims import product
+from bevel.graph import Shape
 from bevel.jit.across import any_lane
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
@@ -20,19 +22,25 @@ from bevel.jit.memory import Chunk, Pointer
 from bevel.jit.values import F32, Vec, at_least, at_most, fma, intrinsic, select
 from bevel.jit.vector_math import exp_negative
 
-_SHORT_ROW, _MANY_ROWS = 24, 256
+_SHORT_ROW, _SHORT_WHOLE_ROW, _MANY_ROWS = 24, 16, 256
 _BLOCK_COLUMNS = 64
 _SUMMED_PIECE = 256
 # A variance below this share of the mean's square would feel the mean's rounding error.
 _NARROW = 1e-4
 
 
+def has_short_rows(s: Schedule, shape: Shape, axis: int) -> bool:
+    """Whether the rows along `axis` are many, and too short to repay joining a vector's lanes."""
+    count = shape[axis]
+    if not isinstance(count, int) or not 1 < count <= _SHORT_ROW:
+        return False
+    is_whole = count >= _SHORT_WHOLE_ROW and count % s.target.lanes == 0
+    return not is_whole and typical(product(shape)) >= count * _MANY_ROWS
+
+
 def short_rows_turned(s: Schedule, x: Tensor, axis: int) -> Tensor:
-    """With `axis` outermost in memory, if it is innermost and its rows are short and many."""
-    count = x.shape[axis]
-    if not (isinstance(count, int) and 1 < count <= _SHORT_ROW and x.is_unit(axis)):
-        return x
-    if typical(x.size) < count * _MANY_ROWS:
+    """With `axis` outermost in memory, if it is innermost and has short rows."""
+    if not (x.is_unit(axis) and has_short_rows(s, x.shape, axis)):
         return x
     return laid_out(s, x, [axis, *(a for a in x.order if a != axis)])
 

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bevel.backends.cpu.kernels.copying import copy
+from bevel.backends.cpu.kernels.copying import copy, laid_out
 from bevel.backends.cpu.kernels.functions import COMPLAINT, FUNCTIONS, apply_step, declines_step
+from bevel.backends.cpu.kernels.rounding import Rounding, without_rounding
 from bevel.backends.cpu.kernels.walk import Plane, Walk
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, typical
-from bevel.dims import product
+from bevel.dims import Expr, maximum, minimum, product
 from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk
+from bevel.jit.rounding import rounded_bytes
 from bevel.jit.target import Target
 from bevel.jit.values import F32, Vec, at_least, at_most
 from bevel.ops.fused import Formula, Step
@@ -24,6 +26,7 @@ _NUMBER = Step("Number", (), F32)
 POLYNOMIALS = frozenset({"Gelu", "Sigmoid", "Tanh", "Exp", "Erf"})
 # The copies of a longer formula would take too long to compile.
 _MOST_INTERLEAVED_CYCLES = 24
+_SHORT_ROW_VECTORS, _LONG_ROW = 8, 2048
 
 
 class Recipe(NamedTuple):
@@ -79,20 +82,72 @@ def compute(s: Schedule, formula: Formula, operands: Sequence[Tensor], result: T
         compute(s, formula, operands, dense)
         copy(s, dense, result)
         return
-    recipe = Recipe.of(formula)
+    recipe, long = Recipe.of(formula), _with_long_rows(s, walk)
+    walk, unrounded, rounding = long or walk, formula, None
+    is_strided = any(isinstance(x.step, int | Expr) for x in walk.planes)
+    if recipe.cycles <= _MOST_INTERLEAVED_CYCLES and not is_strided:
+        unrounded, rounding = without_rounding(formula, len(operands))
     s.launch(
         _elementwise,
         walk,
         recipe.numbers,
+        rounding,
         items=walk.items,
         cost=walk.block_size * recipe.cycles // s.target.lanes,
         complaint=COMPLAINT,
         formula=recipe.formula,
+        unrounded=Recipe.of(unrounded).formula,
+        is_joined=long is not None,
     )
 
 
-def _elementwise(k: Command, walk: Walk, numbers: Sequence[Vec], *, formula: Formula) -> None:
+def _with_long_rows(s: Schedule, walk: Walk) -> Walk | None:
+    """Many short rows as a few long ones, with each operand that has one row for all repeated."""
+    rows, columns = walk.rows, walk.columns
+    if not isinstance(columns, int) or not 0 < columns <= _SHORT_ROW_VECTORS * s.target.lanes:
+        return None
+    height = maximum(minimum(rows, _LONG_ROW // columns), 1)
+    planes, outer, repeated = list(walk.planes), list(walk.outer_strides), {}
+    for index, (plane, strides) in enumerate(zip(planes, outer, strict=True)):
+        if plane[1:] in ((columns, None), (0, ())):
+            continue
+        sizes = [1 if step == 0 else n for n, step in zip(walk.outer_sizes, strides, strict=True)]
+        is_small = 8 * typical(product(sizes) * height) <= typical(product(walk.outer_sizes) * rows)
+        if plane[1:] != (0, None) or not is_small:
+            return None
+        repeated[index] = plane.first.view((*sizes, height, columns), (*strides, 0, 1))
+    for index, view in repeated.items():
+        x = laid_out(s, view).broadcast_to((*walk.outer_sizes, height, columns))
+        planes[index], outer[index] = Plane(x, 0), x.strides[:-2]
+    walk = walk._replace(planes=tuple(planes), outer_strides=tuple(outer), block_rows=height)
+    return walk if repeated else None
+
+
+def _elementwise(
+    k: Command,
+    walk: Walk,
+    numbers: Sequence[Vec],
+    rounding: Rounding | None,
+    *,
+    formula: Formula,
+    unrounded: Formula,
+    is_joined: bool,
+) -> None:
+    """With `is_joined`, a block is one long row."""
     for (result, *operands), rows, columns in walk.blocks(k):
+        if is_joined:
+            rows, columns = k.constant(1), rows * columns
+        if rounding is not None:
+            lanes = 4 * k.lanes
+            for row in k.range(rows):
+                for chunk in k.chunks(columns & -lanes, lanes, whole=True):
+                    values = [operand.load(row, chunk) for operand in operands]
+                    floats = evaluate(k, unrounded, values, [n.splat(lanes) for n in numbers], None)
+                    chunk.store(
+                        result.row(row), rounded_bytes(floats, *rounding, result.first.dtype)
+                    )
+            result, *operands = (x.at(0, columns & -lanes) for x in (result, *operands))
+            columns &= lanes - 1
         map_plane(k, result, operands, numbers, rows, columns, formula=formula)
 
 

@@ -13,7 +13,7 @@ from bevel.jit import arc_math, double_math, vector_math, wide_math
 from bevel.jit.across import fold_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
-from bevel.jit.libm import libm
+from bevel.jit.libm import libm, libm_where
 from bevel.jit.values import (
     BOOL,
     F32,
@@ -37,7 +37,7 @@ Unary = Callable[[Vec], Vec]
 _DIVISIONS = ("Div", "Mod")
 # What a command that evaluates a formula says when its check fails.
 COMPLAINT = "it divides an integer by zero"
-_LIBM_CYCLES = 300
+_LARGEST_EXACT_QUOTIENT = 2.0**28
 
 # Minimax fits, which put GELU within 2e-7 of its argument's size.
 _LOG2_TAIL = (
@@ -216,14 +216,33 @@ def _harmless(divisor: Vec) -> Vec:
 def divide(a: Vec, b: Vec) -> Vec:
     if a.is_float:
         return a / b
-    quotient = a // _harmless(b)
+    quotient = _quotient(a, _harmless(b))
     return select(b == -1, -a, quotient) if a.is_signed else quotient
 
 
-@function("Mod", NUMBERS, _LIBM_CYCLES)
+def _quotient(a: Vec, b: Vec) -> Vec:
+    """Only floats divide in vectors. One of twice the width truncates to the exact quotient."""
+    if a.dtype.itemsize == 8:
+        return a // b
+    wide = F64 if a.dtype.itemsize == 4 else F32
+    return convert(a.to(wide) / b.to(wide), a.dtype)
+
+
+def _float_remainder(a: Vec, b: Vec) -> Vec:
+    """For float32, a small quotient and its remainder are exact in float64."""
+    if a.dtype == F64:
+        return libm("fmod", a, b)
+    x, y = a.to(F64), b.to(F64)
+    quotient = intrinsic("trunc", x / y)
+    rest = intrinsic("copysign", fma(-quotient, y, x).to(F32), a)
+    is_easy = (abs(quotient) < _LARGEST_EXACT_QUOTIENT) & (abs(b) < math.inf)
+    return libm_where(~is_easy, "fmod", [a, b], rest)
+
+
+@function("Mod", NUMBERS, 30)
 def modulo(a: Vec, b: Vec, *, fmod: int) -> Vec:
     """The result has the sign of `b`, or with `fmod` that of `a`."""
-    rest = libm("fmod", a, b) if a.is_float else a % _harmless(b)
+    rest = _float_remainder(a, b) if a.is_float else a - _quotient(a, _harmless(b)) * _harmless(b)
     if fmod:
         return rest
     rest = select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)

@@ -54,6 +54,8 @@ def exponentials(k: Kernel, row: Pointer, out: Pointer, count: Vec, top: Vec) ->
     """Writes exp(row - top), which cannot overflow, and gives their sum."""
     total = k.variable(k.vector(0.0))
     for chunk in k.chunks(count):
+        for line in (row, out):  # Those of the next row would else be waited for.
+            (line + count + chunk.start).prefetch()
         value = exp_negative(chunk.load(row) - top)
         chunk.store(out, value)
         total.value = total.value + chunk.keep(value, 0)
@@ -96,6 +98,7 @@ def _log_total(k: Kernel, row: Pointer, count: Vec, top: Vec) -> Vec:
     lanes = 2 * k.lanes  # Two polynomials take turns.
     lesser, peaks = (k.variable(k.constant(0.0, F32, lanes)) for _ in range(2))
     for chunk in k.chunks(count, lanes):
+        (row + count + chunk.start).prefetch()
         shifted = chunk.keep(chunk.load(row) - top, -math.inf)
         lesser.value += select(shifted == 0, 0, exp_negative(shifted))
         peaks.value += select(shifted == 0, 1.0, 0.0)

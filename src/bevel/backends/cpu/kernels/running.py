@@ -24,7 +24,7 @@ def running(
     source, target = (t.slice(axis, count - 1, count, -1) if reverse else t for t in (x, result))
     line = (count, target.strides[axis], source.strides[axis])
     options: dict[str, Any] = {"multiplies": node.op == "CumProd", "exclusive": bool(exclusive)}
-    if result.is_unit(axis):
+    if result.is_unit(axis) and count != 1:
         lines = Lines.along(axis, target, source)
         s.launch(_run_along, lines, *line, items=lines.items, cost=4 * count, **options)
     else:

@@ -37,7 +37,7 @@ from bevel.graph import Array
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.values import BOOL, I64, Vec, at_most, select
+from bevel.jit.values import BOOL, I64, Vec, at_most
 from bevel.ops.fused import Formula
 from bevel.ops.window import Window
 
@@ -238,18 +238,13 @@ def _multiply(
 def _corners(
     k: Kernel, first: Vec, count: Vec, axes: Sequence[Axis], method: Method
 ) -> Iterator[tuple[Vec, list[Vec]]]:
-    """Each tile's image and first output pixel. It counts, as dividing for each would be slow."""
+    """Each tile's image and first output pixel."""
     sizes = [n for axis in axes for n in (axis.tiles // axis.dilation, axis.dilation)]
     digits = [k.variable(digit) for digit in k.unravel(first, [0, *sizes])]
     for tile in k.range(count):
-        batch, *rest = (digit.value for digit in digits)
+        batch, *rest = k.count_on(digits, sizes)
         places = zip(rest[::2], rest[1::2], axes, method, strict=True)
         yield tile, [batch, *(i * t.outputs * axis.dilation + j for i, j, axis, t in places)]
-        carry = k.constant(1)
-        for digit, size in zip(digits[:0:-1], reversed(sizes), strict=True):
-            wraps = digit.value + carry == size
-            digit.value, carry = select(wraps, 0, digit.value + carry), wraps.to(I64)
-        digits[0].value = digits[0].value + carry
 
 
 def _inputs(axis: Axis, start: Vec) -> tuple[Spots, Vec]:
