@@ -45,6 +45,13 @@ def multiply_block(
             )
             if following is None:
                 upcoming = _next_rows(left, column, count, columns)
+                # Where the results far outweigh the rows, it is they that would be waited for.
+                is_wide = (columns > 2 * depth) & (out.stride == columns)
+                results = (out.row(left.rows) + column * left.rows).cast(U8)
+                upcoming = Upcoming(
+                    results.where(is_wide, upcoming.first),
+                    select(is_wide, 4 * count * left.rows, upcoming.size),
+                )
             else:
                 next_pitch = panels.pitch(k, at_most(columns - column - count, panels.width))
                 beside = weights + (column + count) * depth + done * panels.run * next_pitch

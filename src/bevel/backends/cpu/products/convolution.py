@@ -25,6 +25,8 @@ from bevel.ops.window import Window, window
 
 # With fewer channels than this, turning an image round costs more than reading it as it is.
 _FEW_CHANNELS = 8
+# The same goes for a group whose filters have no more weights than this.
+_SHALLOW = 48
 
 
 @emitter("Conv", dtypes=(F32,))
@@ -105,13 +107,17 @@ def _dot_products(
 def _along_rows(s: Schedule, node: Node, x: Tensor, w: Tensor) -> bool:
     """Whether vectors along the rows do better than vectors across the channels."""
     lanes, positions = s.target.lanes, node.output.shape[2:]
-    if node.attributes.get("group", 1) == 1 or not planar.fills_vectors(s, w, positions):
+    if not planar.fills_vectors(s, w, positions):
         return False
+    if node.attributes.get("group", 1) == 1:
+        is_long = x.is_unit(-1) and typical(positions[-1]) >= 2 * lanes
+        return is_long and typical(w.shape[0]) <= lanes // 2 and window(node).strides[-1] <= 2
     if depthwise.suits(s, node) and typical(x.shape[1]) >= lanes:
         # Across the channels is quicker, but not by the cost of turning the image round twice.
-        is_long = typical(positions[-1]) >= 2 * lanes and window(node).strides[-1] <= 2
+        is_long = typical(positions[-1]) >= 2 * lanes and window(node).strides[-1] == 1
         return is_long and not x.is_unit(1)
-    return _has_narrow_groups(s, node) or (not x.is_unit(1) and typical(w.shape[1]) < lanes)
+    is_shallow = typical(w.shape[1]) < lanes or typical(product(w.shape[1:])) <= _SHALLOW
+    return _has_narrow_groups(s, node) or (not x.is_unit(1) and is_shallow)
 
 
 def _margins(node: Node, s: Schedule) -> Margins | None:

@@ -1,6 +1,7 @@
 """MatMul of matrices and stacks of them."""
 
 from bevel.backends.cpu.kernels.copying import copy, with_unit_axis
+from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.plain_product import plain_matmul
 from bevel.backends.cpu.products.doubles import multiply_doubles
 from bevel.backends.cpu.products.epilogue import Epilogue, followed_by
@@ -13,6 +14,7 @@ from bevel.backends.tensor import Tensor, typical
 from bevel.dims import Dim, Expr, less, product
 from bevel.graph import Node, Shape
 from bevel.jit.values import F32
+from bevel.ops.fused import Formula, Step
 
 # With fewer elements than this in a row, adding up a vector's lanes costs more than it saves.
 _SHORTEST_DOT = 32
@@ -23,6 +25,10 @@ def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | N
     shape = node.output.shape
     if a.dtype not in FLOATS:
         return followed_by(s, node, plain_matmul(s, a, b, shape), epilogue)
+    if a.shape[-1] == 1 and (b.array is None or epilogue is None):
+        result = s.allocate(a.dtype, shape)
+        compute(s, Formula((Step("Mul", (0, 1), a.dtype),)), [a, b], result)
+        return followed_by(s, node, result, epilogue)
     if (result := _with_vectors(s, a, b, shape)) is not None:
         return followed_by(s, node, result, epilogue)
     first = len(s.calls)
