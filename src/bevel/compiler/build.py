@@ -11,7 +11,7 @@ from bevel.compiler.placement import Placement, Placer, refusal
 from bevel.compiler.programs import Programs
 from bevel.compiler.slots import SlotTable
 from bevel.compiler.specialize.appending import give_items_alone
-from bevel.compiler.specialize.bodies import loop_body, stack_axes, unknown_captures
+from bevel.compiler.specialize.bodies import loop_body, stack_axes, take_captures, unknown_captures
 from bevel.compiler.specialize.carving import carve, needed_nodes
 from bevel.compiler.specialize.static_control import batch_graph, settle_bodies, settled_body
 from bevel.compiler.specialize.walk import Specialization
@@ -163,14 +163,13 @@ def _host_step(
 def _host_loop(loop: Node, done: Specialization, programs: Programs) -> HostLoop:
     is_batched = loop in done.typed_bodies
     listed: tuple[int, ...] = ()
+    itemized: tuple[tuple[int, str], ...] = ()
     if is_batched:
         body = batch_graph(loop, settled_body(done.typed_bodies[loop], done.facts))
     else:
         body = loop_body(loop)
         listed = give_items_alone(body, len(loop.operands[2:]))
-        for value in body.captures:
-            body.mark_input(value)
-        body.captures = []
+        itemized = take_captures(body)
     state_count = len(loop.operands[2:])
     stacked = [value.type for value in loop.attributes["body"].outputs[1 + state_count :]]
     return HostLoop(
@@ -184,6 +183,7 @@ def _host_loop(loop: Node, done: Specialization, programs: Programs) -> HostLoop
         stacked=tuple(zip(stacked, stack_axes(loop), strict=True)),
         wanted=tuple(index for index, value in enumerate(loop.outputs) if value is not None),
         listed=listed,
+        itemized=itemized,
     )
 
 

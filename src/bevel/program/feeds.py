@@ -12,7 +12,7 @@ from bevel.dims import Expr
 from bevel.errors import BevelError, near_matches, printable, quoted
 from bevel.graph import Array, DType, Quantization, Value, walk
 from bevel.limits import ARENA_BYTES
-from bevel.program.arrays import well_formed
+from bevel.program.arrays import is_well_formed, well_formed
 from bevel.program.scales import quantization_of
 from bevel.program.signature import Spec
 
@@ -92,7 +92,9 @@ def convert(port: Port, feed: Any) -> Any:
     if outermost == "sequence":
         if not isinstance(feed, list | tuple):
             raise BevelError(f"input {quoted(port.name)} must be a list, not a {_kind(feed)}")
-        return [convert(port._replace(container=inner, shape=None), item) for item in feed]
+        each = port._replace(container=inner, shape=None)
+        dtype = None if inner else port.dtype
+        return [x if is_well_formed(x) and x.dtype is dtype else convert(each, x) for x in feed]
     if outermost == "map" and not isinstance(feed, Mapping):
         raise BevelError(f"input {quoted(port.name)} must be a dict, not a {_kind(feed)}")
     if outermost:

@@ -59,6 +59,8 @@ def forecast(program: Program, specs: Sequence[Spec | None], sizes: Sizes) -> Fo
 
 def first_trip(loop: HostLoop, sizes: Sizes) -> list[Stage]:
     """What a loop's body may run on its first trip, compiled now if it can be."""
+    if loop.itemized:
+        return []
     types = [value.type for value in loop.body.graph.inputs]
     shapes = Shapes(type.shape or () for type in types)(sizes)
     specs = [

@@ -65,6 +65,8 @@ class HostLoop:
     wanted: tuple[int, ...]
     listed: tuple[int, ...] = ()
     """The states that are sequences, for which the body gives only the item to append."""
+    itemized: tuple[tuple[int, str], ...] = ()
+    """The captures of which the body also takes the trip's item, and the nodes that asked."""
 
 
 class HostStep(NamedTuple):

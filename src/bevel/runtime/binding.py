@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,12 +19,15 @@ from bevel.runtime.arena import Arena
 
 Shortcut: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array] | None]
 """Gives the outputs, or None without running if the feeds are not like those it was made for."""
+Segment: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+"""From a variant's arguments to its results."""
 
 
 class Binding:
     """It belongs to one executor. `read` pairs the inputs that decided it with their bytes.
 
     `held_bytes` is the memory, outside the arenas, of the tensors that depend only on the sizes.
+    `next` has weak references to the bindings that have followed it, in a tail or a further trip.
     """
 
     def __init__(self, variant: Variant, sizes: Sizes, arrays: Sequence[Any]) -> None:
@@ -56,8 +59,9 @@ class Binding:
                 self.steps.append((run, picker(step.slots)))
         self.fixed: list[Any] | None = None
         self.has_run = False
-        self.next: Callable[[], Binding | None] | None = None
+        self.next: dict[Hashable, Callable[[], Binding | None]] = {}
         self.shortcut: Shortcut | None = None
+        self.segment: Segment | None = None
 
     def settle(self, arenas: Sequence[Arena]) -> list[Any]:
         """Fills the slots that stay the same from run to run, until an arena moves."""
@@ -75,7 +79,7 @@ class Binding:
         return fixed
 
     def unsettle(self) -> None:
-        self.fixed = self.shortcut = None
+        self.fixed = self.shortcut = self.segment = None
 
     def fresh_arrays(self, targets: Mapping[int, Array]) -> list[Array]:
         """What a run writes to. `targets` offers arrays for the model's outputs, by position."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 from weakref import WeakSet, ref
@@ -18,7 +18,7 @@ from bevel.program.variants import Copy, HostLoop, HostStep, Program
 from bevel.runtime.arena import Arena
 from bevel.runtime.binding import Binding, Shortcut
 from bevel.runtime.loops import RunTrip, run_loop
-from bevel.runtime.shortcut import has_shortcut, make_shortcut, no_shortcut
+from bevel.runtime.shortcut import has_loops, make_segment, make_shortcut, no_shortcut
 
 OUT_OF_MEMORY = "there is not enough memory to run this feed"
 
@@ -27,6 +27,7 @@ _Key: TypeAlias = tuple[Any, ...]
 
 _MOST_BINDINGS = 256
 _MOST_HEAVY_BINDINGS = 8
+_MOST_LINKS = 32
 # A loop whose state grows meets the same many shapes in every run. Their bindings get this much
 # more room, and each takes about so much, and so much more for each kernel.
 _LOOP_ROOM_BYTES, _BINDING_BYTES, _KERNEL_BYTES = 16 << 20, 4096, 256
@@ -37,6 +38,11 @@ _REVIEW_RUNS = 32
 
 # Only well-formed arrays are ever bound, so one whose description has been seen needs no check.
 _describe = attrgetter("__class__", "shape", "dtype", "flags.num")
+
+
+def _described(value: Any) -> Hashable:
+    """Of what a program has made. Any sequence is like any other."""
+    return type(value) is np.ndarray and (value.shape, value.dtype)
 
 
 class Executor:
@@ -113,38 +119,75 @@ class Executor:
     ) -> Sequence[Any]:
         """Runs a bound variant and then its tails. A result may be an input, or a constant."""
         while True:
-            slots, variant = self.slots(binding, arrays, targets), binding.variant
-            self.launch(binding, slots)
-            for step in variant.host_steps:
-                self.run_host_step(step, slots, binding.sizes)
-            arrays = binding.results(slots)
-            if variant.tail is None:
+            arrays, tail = self._run_variant(binding, arrays, targets), binding.variant.tail
+            if tail is None:
                 return arrays
-            binding = self._bind_inner(variant.tail, arrays, binding.sizes)
+            binding = self._following(binding, (), tail, arrays, binding.sizes)
+
+    def _run_variant(
+        self, binding: Binding, arrays: Sequence[Any], targets: Mapping[int, Array] | None = None
+    ) -> Sequence[Any]:
+        slots = self.slots(binding, arrays, targets)
+        self.launch(binding, slots)
+        for step in binding.variant.host_steps:
+            self.run_host_step(step, slots, binding.sizes)
+        return binding.results(slots)
+
+    def run_segment(self, binding: Binding, arrays: Sequence[Any]) -> Sequence[Any]:
+        """A part of a trip. One that recurs gets straight-line code."""
+        results = self._run_variant(binding, arrays)
+        if not binding.has_run:
+            self._make_room(binding)
+        elif binding.fixed is not None and not has_loops(binding.variant):
+            binding.segment = make_segment(binding)
+        return results
 
     def run_program(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
         return self.run(self.bind(program, arrays, sizes), arrays)
 
-    def _trips(self, body: Program, sizes: Sizes) -> RunTrip:
-        """Where a trip's shapes tell the next one's, its binding remembers the next binding."""
+    def _following(
+        self, before: Binding, key: Hashable, program: Program, arrays: Sequence[Any], sizes: Sizes
+    ) -> Binding:
+        """As `_bind_inner`, for arrays whose shapes `before` and `key` tell between them."""
+        link = before.next.get(key)
+        if link is not None and (binding := link()) is not None:
+            for index, contents in binding.read:
+                if arrays[index].tobytes() != contents:
+                    break
+            else:
+                return binding
+        binding = self._bind_inner(program, arrays, sizes)
+        if not before.variant.host_steps:
+            if len(before.next) >= _MOST_LINKS:
+                before.next.clear()
+            before.next[key] = ref(binding)
+        return binding
+
+    def _trips(self, loop: HostLoop, sizes: Sizes) -> RunTrip:
+        """The first trip's binding stands for the captures, which no later trip changes."""
+        first: Hashable = None
         before: Binding | None = None
+        body, items = loop.body, len(loop.itemized)
 
         def run_trip(arrays: Sequence[Any]) -> Sequence[Any]:
-            nonlocal before
-            binding = before.next() if before is not None and before.next is not None else None
-            if binding is None:
-                binding = self._bind_inner(body, arrays, sizes)
-                self._make_room(binding)
-                if before is not None and not binding.read:
-                    before.next = ref(binding)
-            variant = binding.variant
-            before = None if variant.tail or variant.host_steps else binding
-            return self.run(binding, arrays)
+            nonlocal first, before
+            if before is None:
+                first = ref(binding := self._bind_inner(body, arrays, sizes))
+            else:
+                key = (first, *map(_described, arrays[-items:])) if items else first
+                binding = self._following(before, key, body, arrays, sizes)
+            while True:
+                segment, tail = binding.segment, binding.variant.tail
+                arrays = segment(arrays) if segment else self.run_segment(binding, arrays)
+                if tail is None:
+                    before = binding
+                    return arrays
+                binding = self._following(binding, (), tail, arrays, binding.sizes)
 
         return run_trip
 
     def _make_room(self, binding: Binding) -> None:
-        if not binding.has_run and self._loop_room > 0:
+        if self._loop_room > 0:
             steps = (step for step in binding.variant.steps if not isinstance(step, Copy))
             kernels = sum(len(step.compiled.kernels) for step in steps)
             self._loop_room -= _BINDING_BYTES + kernels * _KERNEL_BYTES
@@ -159,9 +202,7 @@ class Executor:
         arguments = [slots[slot] for slot in step.inputs]
         results: Sequence[Any]
         if isinstance(step.function, HostLoop):
-            results = run_loop(
-                step.function, self._trips(step.function.body, sizes), arguments, sizes
-            )
+            results = run_loop(step.function, self._trips(step.function, sizes), arguments, sizes)
         else:
             results = step.function(arguments)
         for slot, result in zip(step.outputs, results, strict=True):
@@ -172,7 +213,8 @@ class Executor:
     ) -> None:
         """After a run for the model's own outputs: makes a shortcut for shapes that recur."""
         is_repeated, binding.has_run = binding.has_run, True
-        if is_repeated and has_shortcut(binding.variant) and self.arena_bytes < _LARGE_ARENA_BYTES:
+        is_alone = binding.variant.tail is None and not has_loops(binding.variant)
+        if is_repeated and is_alone and self.arena_bytes < _LARGE_ARENA_BYTES:
             binding.shortcut = binding.shortcut or make_shortcut(binding, inputs, arrays, outputs)
             self.shortcut = binding.shortcut
 
@@ -189,9 +231,9 @@ class Executor:
                 self._arenas, self.arena_bytes = {}, 0
 
     def _bind_inner(self, program: Program, arrays: Sequence[Any], sizes: Sizes) -> Binding:
-        """As `bind`, for values that a program has made. Any sequence is like any other."""
+        """As `bind`, for values that a program has made."""
         outer = tuple([sizes[name] for name in program.inherited])
-        key = (ref(program), outer, *[type(x) is np.ndarray and _describe(x) for x in arrays])
+        key = (ref(program), outer, *map(_described, arrays))
         binding = self._remembered(key, arrays)
         if binding is None:
             inherited = dict(zip(program.inherited, outer, strict=True))

@@ -11,6 +11,7 @@ from bevel import limits
 from bevel.dims import INT64_MAX, Sizes
 from bevel.errors import BevelError
 from bevel.graph import Array
+from bevel.program.arrays import well_formed
 from bevel.program.forecast import forecast
 from bevel.program.signature import open_spec, spec_of
 from bevel.program.variants import HostLoop
@@ -28,24 +29,33 @@ def run_loop(
     going = _scalar(loop, rest.pop(0), "condition", "b") if loop.has_condition else True
     states, captures = rest[: loop.state_count], rest[loop.state_count :]
     pieces: list[Sequence[Array]] = []
-    lists = {index: _own_list(loop, states[index]) for index in loop.listed}
+    lists = [(index, _own_list(loop, states[index])) for index in loop.listed]
     trip, stacked_bytes, most_bytes = 0, 0, limits.ARENA_BYTES.value
     # A batch of trips gives the count that it reached before what ONNX's body would have given.
     settings, first = _settings(loop, limit), 1 + loop.is_batched
     end = first + loop.state_count
+    sequences = [(captures[index], name) for index, name in loop.itemized]
     while trip < limit and going:
-        counter = np.array(trip, np.int64, ndmin=loop.counter_ranks[0])
-        results = run_trip((counter, *settings, *states, *captures))
+        arrays = [
+            np.array(trip, np.int64, ndmin=loop.counter_ranks[0]),
+            *settings,
+            *states,
+            *captures,
+        ]
+        for sequence, name in sequences:
+            arrays.append(_item(sequence, trip, name))
+        results = run_trip(arrays)
         reached = results[0].item() if loop.is_batched else trip + 1
-        going = _scalar(loop, results[first - 1], "body's condition", "b")
-        states = list(results[first:end])
-        for index, items in lists.items():
+        if (flag := results[first - 1]) is not settings[-1]:
+            going = _scalar(loop, flag, "body's condition", "b")
+        states = [*results[first:end]]
+        for index, items in lists:
             if not isinstance(item := states[index], np.ndarray):
                 raise BevelError(f"{loop.name}: a sequence's item must be a tensor")
             items.append(item)
             states[index], stacked_bytes = items, stacked_bytes + item.nbytes + _PIECE_OVERHEAD
-        if rows := results[end:]:
-            pieces.append([_piece(loop, row, reached - trip) for row in rows])
+        if loop.stacked:
+            pieces.append([_piece(loop, row, reached - trip) for row in results[end:]])
             stacked_bytes += sum(piece.nbytes + _PIECE_OVERHEAD for piece in pieces[-1])
         if stacked_bytes > most_bytes:
             limits.ARENA_BYTES.check(stacked_bytes, f"{loop.name}: its outputs' size")
@@ -56,6 +66,14 @@ def run_loop(
     for column, (_, axis) in zip(zip(*pieces, strict=True), loop.stacked, strict=True):
         states.append(_joined(loop, column, axis))
     return [states[index] for index in loop.wanted]
+
+
+def _item(sequence: Any, place: int, name: str) -> Any:
+    if not isinstance(sequence, list):
+        raise BevelError(f"{name}: its input must be a sequence")
+    if place >= len(sequence):
+        raise BevelError(f"{name}: position {place} is out of range for {len(sequence)} tensor(s)")
+    return well_formed(sequence[place])
 
 
 def _own_list(loop: HostLoop, sequence: Any) -> list[Array]:
@@ -97,7 +115,8 @@ def _joined(loop: HostLoop, pieces: Sequence[Array], axis: int) -> Array:
 
 def _no_rows(loop: HostLoop, arguments: Sequence[Any], sizes: Sizes) -> list[Array]:
     """Scan outputs after no trips. Any dim that a trip would have settled is 0."""
-    specs = forecast(loop.body, list(map(spec_of, arguments)), sizes).outputs
+    given = list(map(spec_of, arguments))
+    specs = [] if loop.itemized else forecast(loop.body, given, sizes).outputs
     inferred = specs[-len(loop.stacked) :] or [None] * len(loop.stacked)
     empties = []
     for spec, (declared, _) in zip(inferred, loop.stacked, strict=True):

@@ -56,6 +56,11 @@ class _TimingExecutor(Executor):
             else:
                 self._time_partition(step, launch, pick(slots), binding.sizes)
 
+    def run_segment(self, binding: Binding, arrays: Sequence[Any]) -> Sequence[Any]:
+        results = super().run_segment(binding, arrays)
+        binding.segment = None
+        return results
+
     def run_host_step(self, step: HostStep, slots: list[Any], sizes: Sizes) -> None:
         is_loop = isinstance(step.function, HostLoop)
         self._loop_depth += is_loop

@@ -118,3 +118,37 @@ def test_the_last_item_of_a_growing_sequence_may_be_read():
         y = ConcatFromSequence<axis = 1>(all)
     }"""
     assert_like_onnxruntime(text, [{"x": X, "n": n} for n in (5, 0)], last=np.int64(-1))
+
+
+OVER_A_FED_SEQUENCE = """g (seq(float) rows, float[M] x, int64 n) => (y, sums) {
+    y, sums = Loop(n, , x) <body = g (int64 i, bool on, float[M] h) => (on2, next, float[M] sum) {
+        on2 = Identity(on)  ["pick"] row = SequenceAt(rows, i)
+        sum = ReduceSum<keepdims = 0>(row, first)  next = Add(h, sum)
+    }>
+}"""
+
+
+def test_a_loop_takes_the_items_of_a_fed_sequence_in_any_order_of_shapes():
+    session = bevel.Session(onnx_bytes(OVER_A_FED_SEQUENCE, first=[0]))
+    for lengths, width in [([1, 2, 2, 3], 6), ([1, 2, 3, 2, 2], 6), ([2, 1], 4)] * 3:
+        rows = [X[:length, :width] + i for i, length in enumerate(lengths)]
+        sums = np.stack([row.sum(0) for row in rows])
+        feeds = {"rows": rows, "x": X[0, :width], "n": len(rows)}
+        assert_close(session.run(feeds), {"y": feeds["x"] + sums.sum(0), "sums": sums})
+    assert "SequenceAt" not in {timing.name for timing in session.profile(feeds, runs=1).timings}
+    assert len(session.run({**feeds, "n": 0})["sums"]) == 0
+    with pytest.raises(bevel.BevelError, match=r"'pick'.*position 2 is out of range for 2"):
+        session.run({**feeds, "n": 3})
+
+
+def test_a_state_that_shrinks_as_its_data_say():
+    text = """g (float[N] x, float[K] steps) => (y) <int64 n = {5}> {
+        y = Loop(n, , x) <body = g (int64 i, bool on, float[L] s) => (on2, t) {
+            on2 = Identity(on)  top = ReduceMax(s)  gap = ReduceSum(steps)  bar = Sub(top, gap)
+            kept = Less(s, bar)  t = Compress(s, kept)
+        }>
+    }"""
+    feeds = [
+        {"x": random_floats(60, seed=i % 3), "steps": abs(X[0, : 1 + i % 2]) / 9} for i in range(12)
+    ]
+    assert_like_onnxruntime(text, feeds)

@@ -54,3 +54,22 @@ def loop_body(loop: Node) -> Graph:
     for value in body.inputs:
         value.data = value.known = None
     return body
+
+
+def take_captures(body: Graph) -> tuple[tuple[int, str], ...]:
+    """Makes inputs of a loop body's captures, and then of their items at the trip's position.
+
+    So a trip need not stop for a SequenceAt. It gives `HostLoop.itemized`.
+    """
+    captures, body.captures, itemized = body.captures, [], []
+    for value in captures:
+        body.mark_input(value)
+    for index, sequence in enumerate(captures):
+        for node in [x for x in sequence.readers if x.op == "SequenceAt"]:
+            if node.inputs == (sequence, body.inputs[0]) and len(present(node.outputs)) == 1:
+                item = node.output
+                itemized.append((index, str(node)))
+                node.outputs, item.producer, item.type = (), None, TensorType()
+                body.erase(node)
+                body.mark_input(item)
+    return tuple(itemized)
