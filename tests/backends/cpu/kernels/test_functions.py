@@ -199,3 +199,45 @@ def test_a_power_by_a_half_keeps_the_special_cases_of_pow(exponent):
     y = run(None, f"e = Constant<value_float={exponent}>() y = Pow(x, e)", x=x)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(y, np.power(x, np.full_like(x, exponent)))
+
+
+@each_target
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+def test_division_by_way_of_floats_is_exact(target, dtype):
+    """The dividends lie at multiples of the divisors, and next to them."""
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = random.integers(limits.min + 2, limits.max, (2, 3000))
+    b = b >> random.integers(0, limits.bits, b.size) | 1
+    a = np.clip(a - np.fmod(a, b) + random.integers(-1, 2, a.size), limits.min + 1, limits.max)
+    feeds, rest = {"a": a.astype(dtype), "b": b.astype(dtype)}, np.fmod(a, b)
+    np.testing.assert_array_equal(run(target, "y = Div(a, b)", **feeds), (a - rest) // b)
+    np.testing.assert_array_equal(run(target, "y = Mod(a, b)", **feeds), a % b)
+
+
+@each_target
+def test_the_remainder_of_floats_is_exact(target):
+    random = np.random.default_rng(0)
+    b = (random.normal(size=4000) * 10.0 ** random.integers(-42, 20, 4000)).astype("f")
+    a = b * np.rint(random.normal(size=4000) * 2.0 ** np.sort(random.integers(0, 40, 4000)))
+    a = np.nextafter(a.astype("f"), random.choice([-np.inf, np.inf], 4000).astype("f"))
+    a[::3] = b[::3] * 4
+    assert run(target, "y = Mod<fmod=1>(a, b)", a=a, b=b).tobytes() == np.fmod(a, b).tobytes()
+
+
+@each_target
+@pytest.mark.parametrize("channels", [3, 16])
+def test_many_short_rows_with_an_operand_for_each_channel(target, channels):
+    x, scale = sample((2, 7001, channels)), sample((2, 1, channels), seed=1)
+    feeds = {"x": x, "scale": scale, "shift": sample((channels,), seed=2)}
+    actual = run(target, "m = Mul(x, scale) y = Add(m, shift)", fixed=True, **feeds)
+    np.testing.assert_array_equal(actual, x * scale + feeds["shift"])
+
+
+@each_target
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_rounding_to_bytes_is_the_same_all_along_a_row(target, dtype):
+    x = np.resize(np.float32([-1e9, -70.25, -0.75, 0.25, 0.75, 1.25, 63.25, 200, np.inf]), (3, 167))
+    body = f"""s = Constant<value = float {{0.5}}>() z = Constant<value = {dtype} {{3}}>()
+        y = QuantizeLinear(x, s, z)"""
+    expected = np.clip(np.rint(2 * x) + 3, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    np.testing.assert_array_equal(run(target, body, x=x), expected.astype(dtype))

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.backends.cpu.kernels.support import LAYOUTS, ints, run, sample
+import bevel
+from tests.backends.cpu.kernels.support import LAYOUTS, ints, model_of, run, sample
 from tests.support import assert_close
 from tests.support.guarded import SIZES, each_target
 
@@ -43,3 +44,17 @@ def test_two_pads_of_a_value_that_was_computed_between_its_margins(layout):
     body, x = pads + "n = Neg(x) y = Pad(n, p) z = Pad(n, q)", sample((2, 17, 33))
     expected = [np.pad(-x, [(0, 0), (0, 3), (1, 2)]), np.pad(-x, [(0, 1), (1, 0), (0, 4)])]
     assert_close(run(None, body, outputs="y, z", layout=layout, fixed=True, x=x), expected, 0)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_concats_that_begin_alike_copy_each_piece_once(order):
+    x = sample((2, 16, 9))
+    joins = [f"y{n} = Concat<axis = 1>({', '.join('abcd'[: n + 2])})" for n in order]
+    body = f"a = Neg(x) b = Abs(x) c = Relu(x) d = Floor(x) {' '.join(joins)} "
+    pieces = [-x, abs(x), x.clip(0), np.floor(x)]
+    expected = [np.concatenate(pieces[: n + 2], 1) for n in range(3)]
+    assert_close(run(None, body, outputs="y0, y1, y2", x=x), expected, 0)
+    body += "p = Softmax(y0) q = Softmax(y1) r = Softmax(y2)"
+    model = model_of(body, [("x", x.dtype, x.shape)], "p, q, r").SerializeToString()
+    timings = bevel.Session(model, backends=["cpu"]).profile({"x": x}, runs=1).timings
+    assert "copy" not in {timing.name for timing in timings}

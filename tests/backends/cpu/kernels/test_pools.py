@@ -55,6 +55,8 @@ def test_max_pool_of_bytes(dtype):
 
 @each_target
 @pytest.mark.parametrize(("image", "window"), WINDOWS)
-def test_maxima_of_a_few_planes(target, image, window):
-    body, x = f"y = MaxPool<{window}>(x)", sample((2, 3, *image[:-1], image[-1] + 30))
-    assert_close(run(target, body, fixed=True, x=x), by_onnxruntime(body, x=x), 0)
+@pytest.mark.parametrize("call", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+def test_wide_planes(target, image, window, call):
+    body, x = f"y = {call}{window}>(x)", sample((2, 19, *image[:-1], image[-1] + 70))
+    tolerance = 0 if call.startswith("Max") else 1e-6
+    assert_close(run(target, body, fixed=True, x=x), by_onnxruntime(body, x=x), tolerance)

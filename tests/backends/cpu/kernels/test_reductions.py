@@ -81,3 +81,41 @@ def test_an_integer_mean_is_exact_however_large_the_sum(backend, dtype):
     y = bevel.Session(model.SerializeToString(), backends=[backend]).run({"x": x})["y"]
     assert y.dtype == dtype
     assert y.tolist() == [int(Fraction(sum(row), len(row))) for row in x.tolist()]
+
+
+@each_target
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("axes", [(1,), (3,), (2, 3), (0, 2)])
+def test_a_formula_is_reduced_without_being_stored(target, layout, axes):
+    x, centre = sample((2, 19, 5, 37)), sample((19, 1, 1), seed=1)
+    body = ints("a", axes) + "d = Sub(x, c) e = Mul(d, d) y = ReduceMean(e, a)"
+    actual = run(target, body, layout=layout, fixed=True, x=x, c=centre)
+    assert_close(actual, np.square(x - centre).mean(axes, keepdims=True), 1e-5)
+
+
+def test_distances_between_all_pairs_need_no_room_for_their_differences():
+    a, b = sample((300, 1, 64)), sample((1, 200, 64), seed=1)
+    body = ints("axes", [2]) + "d = Sub(a, b) y = ReduceL2<keepdims=0>(d, axes)"
+    model = model_of(body, [("a", a.dtype, a.shape), ("b", b.dtype, b.shape)]).SerializeToString()
+    session = bevel.Session(model, backends=["cpu"])
+    assert_close(session.run({"a": a, "b": b})["y"], np.linalg.norm(a - b, axis=2), 1e-5)
+    assert session.plan({"a": a, "b": b}).arena_bytes < 2 * 4 * 300 * 200
+
+
+def test_a_reduced_formula_still_refuses_to_divide_by_zero():
+    a = sample((9, 21), "int32") | 1
+    body = ints("axes", [1]) + "q = Div(a, b) y = ReduceSum<keepdims=0>(q, axes)"
+    assert_close(run(None, body, a=a, b=a), np.full(9, 21, np.int32))
+    with pytest.raises(bevel.BevelError, match="by zero"):
+        run(None, body, a=a, b=np.where(a == a[4, 20], 0, a))
+
+
+@each_target
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_short_rows_several_at_a_time(target, dtype):
+    for shape in [(4, 1), (7, 16), (301, 49)]:
+        x = sample(shape, dtype)
+        if x.dtype.kind == "f":
+            x[2, -1] = np.nan
+        assert_close(run(target, reduction("Max", [1]), fixed=True, x=x), x.max(1), 0)
+        assert_close(run(target, reduction("Sum", [1]), fixed=True, x=x), x.sum(1, dtype), 1e-5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.backends.cpu.kernels.support import by_onnxruntime, run, sample
+from tests.backends.cpu.kernels.support import by_onnxruntime, ints, run, sample
 from tests.support.guarded import TARGETS, each_target
 
 BEST = next(iter(TARGETS.values()))
@@ -79,3 +79,22 @@ def test_suppression_sorts_more_candidates_when_the_best_run_out(target):
         feeds.update(most=np.int64([most]), floor=np.float32([floor]))
         expected = by_onnxruntime(body, **{**feeds, "most": np.int64([min(most, 1500)])})
         np.testing.assert_array_equal(run(target, body, **feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "largest"),
+    [
+        *((target, "float32", 1) for target in TARGETS.values()),
+        *((BEST, *case) for case in [("float64", 0), ("uint64", 1), ("int8", 0)]),
+    ],
+)
+@pytest.mark.parametrize(("count", "kept", "axis"), [(1, 1, 1), (7, 3, 1), (41, 1, 1), (41, 4, 0)])
+def test_the_best_few_of_many_rows(target, dtype, largest, count, kept, axis):
+    x = np.tile(awkward_rows(count, dtype), (51, 1))
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    expected = np.argsort(-ranks if largest else ranks, axis=1, kind="stable")[:, :kept]
+    body = ints("k", [kept]) + f"y, i = TopK<largest={largest}, axis={axis}>(x, k)"
+    results = run(target, body, outputs="y, i", fixed=True, x=x.swapaxes(1, axis).copy())
+    values, indices = (result.swapaxes(1, axis) for result in results)
+    np.testing.assert_array_equal(indices, expected)
+    assert values.tobytes() == np.take_along_axis(x, expected, 1).tobytes()

@@ -80,3 +80,11 @@ def test_memory_is_linear_in_the_length():
         return session.plan(shapes).arena_bytes
 
     assert arena(10_000) <= 10 * arena(1000)
+
+
+@each_target
+@pytest.mark.parametrize("rise", [-1, 1])
+def test_scores_that_rise_or_fall_steeply_over_many_keys(target, rise):
+    feeds = feeds_of(19, 700, 12, np.broadcast_to(np.arange(700) * rise / 2, (2, 1, 1, 700)))
+    session = guarded_session(model_of(12, "B, 1, 1, T", "y, weights"), target)
+    assert_close(session.run(feeds), attend(**feeds), 5e-5)

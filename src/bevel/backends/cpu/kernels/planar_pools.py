@@ -16,7 +16,7 @@ from bevel.backends.tensor import Tensor, typical
 from bevel.dims import ceil_div, maximum, product
 from bevel.graph import Node
 from bevel.jit.commands import Command
-from bevel.jit.memory import Pointer
+from bevel.jit.memory import Index, Pointer
 from bevel.jit.values import F32, Vec, at_least, at_most
 from bevel.ops.window import window
 
@@ -38,12 +38,12 @@ def lies_in_planes(s: Schedule, x: Tensor, node: Node) -> bool:
     return fits and (typical(x.shape[1]) < lanes or (not x.is_unit(1) and width >= 2 * lanes))
 
 
-def pool_planes(s: Schedule, x: Tensor, node: Node, **static: bool) -> Tensor:
+def pool_planes(s: Schedule, x: Tensor, node: Node, mean: bool, with_pads: bool = False) -> Tensor:
     out, axes, frame = s.allocate(F32, node.output.shape), axes_of(x, node), window(node)
     last, lanes = axes[-1], s.target.lanes
     reach = (last.count + lanes) * last.stride + frame.extents[-1]
     pitch = ceil_div(maximum(reach, last.before + last.size + lanes), lanes) * lanes
-    counts = s.scratch(last.count + lanes) if static["mean"] else None
+    counts = s.scratch(last.count + lanes) if mean else None
     rows = product(out.shape[:-1])
     s.launch(
         _pool_planes,
@@ -54,7 +54,8 @@ def pool_planes(s: Schedule, x: Tensor, node: Node, **static: bool) -> Tensor:
         cost=_LINES * (x.shape[-1] * sum(frame.kernel) // lanes + 30),
         stride=frame.strides[-1],
         taps=frame.kernel[-1],
-        **static,
+        mean=mean,
+        with_pads=with_pads,
     )
     return out
 
@@ -78,7 +79,7 @@ def _pool_planes(
         chunk.store(lines.first, start)
     for column in k.range(last.count) if mean else ():
         room.counts[column] = last.counted(column, with_pads).to(F32)
-    sizes = [0, channels, *(axis.count for axis in outer)]
+    sizes: list[Index] = [0, channels, *(axis.count for axis in outer)]
     digits = [k.variable(digit) for digit in k.unravel(k.begin * _LINES, sizes)]
     for item in k.items():
         rows = at_most(total - item * _LINES, _LINES)

@@ -88,7 +88,7 @@ def max_pool(s: Schedule, x: Tensor, *, node: Node, storage_order: int = 0) -> l
     if is_narrow(s, x, node) and not wants_places:
         return [narrow_maxima(s, x, node)]
     if lies_in_planes(s, x, node) and not wants_places:
-        return [pool_planes(s, x, node, mean=False, with_pads=False)]
+        return [pool_planes(s, x, node, mean=False)]
     x, out = with_unit_axis(s, x, 1), s.result(node.output, channels_last(x.rank))
     _launch(s, _pool, x, node, _Images.of(out), mean=False, with_pads=False)
     if not wants_places:

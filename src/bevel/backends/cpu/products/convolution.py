@@ -117,7 +117,8 @@ def _along_rows(s: Schedule, node: Node, x: Tensor, w: Tensor) -> bool:
         is_long = typical(positions[-1]) >= 2 * lanes and window(node).strides[-1] == 1
         return is_long and not x.is_unit(1)
     is_shallow = typical(w.shape[1]) < lanes or typical(product(w.shape[1:])) <= _SHALLOW
-    return _has_narrow_groups(s, node) or (not x.is_unit(1) and is_shallow)
+    is_planar = not x.is_unit(1) and not takes_pairs(s, w, 1)
+    return _has_narrow_groups(s, node) or (is_planar and is_shallow)
 
 
 def _margins(node: Node, s: Schedule) -> Margins | None:

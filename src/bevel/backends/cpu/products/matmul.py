@@ -25,10 +25,10 @@ def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | N
     shape = node.output.shape
     if a.dtype not in FLOATS:
         return followed_by(s, node, plain_matmul(s, a, b, shape), epilogue)
-    if a.shape[-1] == 1 and (b.array is None or epilogue is None):
-        result = s.allocate(a.dtype, shape)
-        compute(s, Formula((Step("Mul", (0, 1), a.dtype),)), [a, b], result)
-        return followed_by(s, node, result, epilogue)
+    if a.shape[-1] == 1:
+        products = s.allocate(a.dtype, shape)
+        compute(s, Formula((Step("Mul", (0, 1), a.dtype),)), [a, b], products)
+        return followed_by(s, node, products, epilogue)
     if (result := _with_vectors(s, a, b, shape)) is not None:
         return followed_by(s, node, result, epilogue)
     first = len(s.calls)
