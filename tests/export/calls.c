@@ -34,6 +34,13 @@ int __wrap_pthread_join(pthread_t id, void **result) {
     return __real_pthread_join(id, result);
 }
 
+/* Three processors, whatever this machine has. */
+int __wrap_sched_getaffinity(int process, size_t size, unsigned char *mask) {
+    memset(mask, process, size);
+    mask[0] = 5, mask[9] = 16;
+    return 0;
+}
+
 static int reshape(wide *model, int64_t rows, int64_t width) {
     const int64_t shape[] = {rows, width};
     const int64_t *shapes[] = {shape};
@@ -126,9 +133,10 @@ int main(void) {
     run_short_of_memory_and_threads();
     run_frozen(1);
     run_frozen(3);
+    run_frozen(64);
     pthread_t threads[3];
     for (intptr_t i = 0; i < 3; i++) pthread_create(threads + i, NULL, run_alone, (void *)i);
     for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
-    assert(started == 2 + 3 + 3 && joined == started);
+    assert(started == 2 + 2 + 3 + 3 && joined == started);
     return 0;
 }

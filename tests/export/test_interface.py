@@ -32,7 +32,8 @@ def two_models(tmp_path_factory):
 
 
 def calls_program(objects, *flags):
-    wraps = [f"-Wl,--wrap={name}" for name in ("calloc", "pthread_create", "pthread_join")]
+    names = ("calloc", "pthread_create", "pthread_join", "sched_getaffinity")
+    wraps = [f"-Wl,--wrap={name}" for name in names]
     source = Path(__file__).with_name("calls.c").read_text()
     return compile_c(objects[0].parent, source, *objects, *wraps, *flags)
 

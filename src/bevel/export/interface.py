@@ -84,9 +84,12 @@ class _Functions:
             with k.when(self._answer[0] != words.OK):
                 system.free(k, allocation)
                 self._refuse("there is not enough memory for the model's tensors")
-        with k.when(threads > 1):
+        # More threads than can run at once would only hold each other up.
+        most = system.processors(k)
+        started = select(most > 0, at_most(threads, most), threads)
+        with k.when(started > 1):
             worker = self._directory[image.function(pool.worker_code(k.target))]
-            pool.open_pool(k, handle + own_words, threads, worker)
+            pool.open_pool(k, handle + own_words, started, worker)
             handle[words.POOL] = (handle + own_words).address
         self._return(handle.address)
 

@@ -76,11 +76,3 @@ def interleave(vectors: Sequence[Vec]) -> Vec:
             vectors[i].shuffle(range(2 * lanes), vectors[j]) for i, j in ((0, 1), (2, -1))
         )
     return first.shuffle([i % count * lanes + i // count for i in range(count * lanes)], second)
-
-
-def concatenate(vectors: Sequence[Vec]) -> Vec:
-    """A power of two of vectors as one."""
-    if len(vectors) == 1:
-        return vectors[0]
-    pairs = zip(vectors[::2], vectors[1::2], strict=True)
-    return concatenate([a.shuffle(range(2 * a.lanes), b) for a, b in pairs])

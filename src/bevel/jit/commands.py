@@ -7,7 +7,7 @@ table serves any arrays of the right shapes, and a run takes one call from Pytho
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -54,6 +54,12 @@ class Command(Kernel):
 
     def items(self) -> Iterator[Vec]:
         return self.range(self.begin, self.end)
+
+    def positions(self, sizes: Sequence[Index]) -> Iterator[list[Vec]]:
+        """The items as places in a row-major box. Counting on takes no divisions."""
+        digits = [self.variable(digit) for digit in self.unravel(self.begin, sizes)]
+        for _ in self.items():
+            yield self.count_on(digits, sizes) if sizes else []
 
     def flush_subnormals(self) -> None:
         """Takes floats below 1.2e-38 for zero until the kernel returns.

@@ -1,8 +1,5 @@
 """Floats rounded to bytes, which is how a quantized layer ends."""
 
-from collections.abc import Sequence
-from functools import reduce
-
 from bevel.jit.dot import call_intrinsic
 from bevel.jit.values import I8, I16, I32, U8, DType, Vec, at_least, at_most, intrinsic
 
@@ -40,10 +37,3 @@ def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
     order = [start + i for i in range(len(floats)) for start in range(0, lanes, 4)]
     ordered = mixed.shuffle(order) if len(order) > 1 else mixed.lane(0)
     return at_least(ordered.bitcast(dtype), low.to(I32).to(dtype))
-
-
-def joined(vectors: Sequence[Vec]) -> Vec:
-    """One, two or four vectors, end to end."""
-    if len(vectors) > 2:
-        vectors = [joined(vectors[:2]), joined(vectors[2:])]
-    return reduce(lambda a, b: a.shuffle(range(2 * a.lanes), b), vectors)

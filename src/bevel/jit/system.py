@@ -2,11 +2,14 @@
 
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.values import I32, I64, Vec, select
+from bevel.jit.values import I32, I64, Vec, at_least, intrinsic, select
 
 _CLOCK_MONOTONIC = {"linux": 1, "macos": 6}
 _MADV_HUGEPAGE = 14
 _WINDOWS_FOREVER = 0xFFFFFFFF
+_WINDOWS_ALL_GROUPS = 0xFFFF
+_MACOS_PROCESSORS_ONLINE = 58
+_AFFINITY_WORDS = 128
 _BILLION = 1_000_000_000
 
 
@@ -46,6 +49,19 @@ def free(k: Kernel, address: Vec) -> None:
 def prefer_huge_pages(k: Kernel, address: Vec, size: Vec) -> None:
     if k.target.system == "linux":
         k.libc("madvise", address, size, _MADV_HUGEPAGE)
+
+
+def processors(k: Kernel) -> Vec:
+    """How many this process may run on, or 0 if the system does not say."""
+    if _is_windows(k):
+        return k.libc("GetActiveProcessorCount", _WINDOWS_ALL_GROUPS).to(I64)
+    if k.target.system == "macos":
+        return at_least(k.libc("sysconf", _MACOS_PROCESSORS_ONLINE, result=I64), 0)
+    mask, count = k.stack(_AFFINITY_WORDS, I64), k.variable(0)
+    with k.when(k.libc("sched_getaffinity", 0, 8 * _AFFINITY_WORDS, mask) == 0):
+        for word in k.range(_AFFINITY_WORDS):
+            count.value += intrinsic("ctpop", mask[word])
+    return count.value
 
 
 def start_thread(k: Kernel, code: Vec, argument: Pointer) -> Vec:

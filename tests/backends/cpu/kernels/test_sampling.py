@@ -21,6 +21,7 @@ def check_col2im(target, image, block, strides, dilation, pads):
 @each_target
 def test_col2im_spreads_vectors(target):
     check_col2im(target, [5, 64], [2, 2], [1, 2], 1, [0, 0, 0, 0])
+    check_col2im(target, [2, 37], [1, 5], [1, 3], 1, [0, 2, 0, 0])
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,9 @@ def test_col2im_spreads_vectors(target):
         ([9, 35], [3, 3], [1, 1], 2, [1, 4, 2, 0]),
         ([7, 50], [2, 7], [3, 3], 1, [3, 3, 3, 3]),
         ([100], [40], [6], 1, [5, 0]),
+        ([6, 22], [3, 2], [3, 2], 1, [0, 0, 0, 0]),
+        ([7, 23], [3, 2], [3, 2], 1, [0, 0, 0, 0]),
+        ([6, 8], [3, 4], [3, 4], 1, [0, 0, 1, 2]),
         ([3, 4, 31], [2, 1, 2], [1, 2, 7], 1, [0, 1, 9, 1, 0, 0]),
     ],
 )

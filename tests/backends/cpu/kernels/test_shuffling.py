@@ -18,6 +18,28 @@ def test_transposes(target, dtype):
         np.testing.assert_array_equal(y, x.transpose(0, 2, 1))
 
 
+@pytest.mark.parametrize(("target", "dtype"), CASES)
+def test_rows_of_every_length(target, dtype):
+    for length in (*range(10), 15, 16, 17, 31, 33, 63, 64, 65, 130):
+        x, z = sample((3, length), dtype), sample((3, 1), dtype)
+        y = run(target, "y = Concat<axis=1>(z, x)", x=x, z=z)
+        np.testing.assert_array_equal(y, np.hstack([z, x]))
+        y = run(target, "size = Shape(x) y = Expand(z, size)", x=x, z=z)
+        np.testing.assert_array_equal(y, np.broadcast_to(z, x.shape))
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("u1", 2), ("u1", 4), ("u1", 8), ("i2", 2), ("f4", 2)])
+def test_short_rows_that_move_whole(dtype, last):
+    x = sample((19, 37, last), dtype)
+    y = run(BEST, "y = Transpose<perm=[1, 0, 2]>(x)", fixed=True, x=x)
+    np.testing.assert_array_equal(y, x.transpose(1, 0, 2))
+    wide = sample((40, 3 * last), dtype)
+    for start in (1, last):
+        given = ints("a", [start]) + ints("b", [start + last]) + ints("c", [1])
+        y = run(BEST, given + "y = Slice(x, a, b, c)", fixed=True, x=wide)
+        np.testing.assert_array_equal(y, wide[:, start : start + last])
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_short_rows(dtype):
     x = sample((48, 4), dtype)

@@ -54,6 +54,8 @@ def test_random_narrow_groups(data, op, rank, channels_last):
         ("Conv", "group=2, dilations=[2], pads=[200, 0]", (1, 2, 1500), (2, 1, 87), "planar"),
         ("Conv", "group=2, strides=[3], pads=[4, 30]", (2, 2, 4000), (4, 1, 5), "planar"),
         ("Conv", "group=3, pads=[2, 0, 0, 1, 0, 0]", (1, 3, 9, 12, 13), (3, 1, 5, 1, 1), "planar"),
+        ("Conv", "pads=[2, 2, 2, 2]", (1, 1, 9, 70), (1, 1, 5, 5), "planar"),
+        ("Conv", "strides=[2, 2], pads=[1, 0, 1, 1]", (2, 3, 8, 131), (2, 3, 3, 3), "planar"),
         ("Conv", "group=3", (2, 6, 87), (9, 2, 87), "dot_products"),
         ("ConvTranspose", "group=2, strides=[3]", (1, 4, 30), (4, 2, 6), "planar"),
         ("ConvTranspose", "dilations=[5, 5]", (2, 8, 6, 7), (8, 40, 3, 3), "add_columns"),

@@ -40,6 +40,14 @@ def test_long_vectors_and_wide_matrices(layout, dtype):
     check(None, layout, dtype, [(40_001, 5), (9, 9001), (0, 3)])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(37, 1, 19), (70, 5, 3), (9, 40, 2)])
+def test_shallow_and_narrow_stacks(dtype, rows, depth, columns):
+    a, b = sample((3, rows, depth), dtype), sample((3, depth, columns), dtype)
+    y = run(None, "p = MatMul(a, b) y = Relu(p)", fixed=True, a=a, b=b)
+    assert_close(y, np.maximum(a @ b, 0), 200 * np.finfo(dtype).eps)
+
+
 def test_a_feed_decides_whether_a_matrix_is_packed():
     for rows in (0, 1, 3, 4, 30):
         a, b, c = sample((rows, 33)), sample((33, 17)), sample((rows, 17))

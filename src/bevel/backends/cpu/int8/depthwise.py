@@ -12,7 +12,7 @@ import numpy as np
 
 from bevel.backends.cpu.int8.blocks import Blocks
 from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
-from bevel.backends.cpu.int8.staging import converted, cover, fill_over
+from bevel.backends.cpu.int8.staging import converted, fill_over
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, headers
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.schedule import Schedule
@@ -23,7 +23,8 @@ from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.rounding import joined
+from bevel.jit.rearranging import join
+from bevel.jit.runs import cover
 from bevel.jit.values import I32, Vec, at_most, clamp
 from bevel.ops.window import Window
 
@@ -192,6 +193,6 @@ def _interleave(
                 (line + low + start).cast(factors.inputs)[term] = converted(part, factors.inputs)
             continue
         order = [i // len(rows) + i % len(rows) * lanes for i in range(lanes * len(rows))]
-        mixed = joined(parts).shuffle(order)
+        mixed = join(parts).shuffle(order)
         (line + low + start).store(converted(mixed, factors.inputs).bitcast(I32))
     fill_over(k, line + high, length - high, margin)

@@ -13,7 +13,8 @@ from bevel.dims import ceil_div
 from bevel.jit.across import interleave
 from bevel.jit.dot import dot
 from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Pointer
+from bevel.jit.memory import Pointer, first_lanes
+from bevel.jit.runs import copy_run
 from bevel.jit.values import I8, I16, I32, Vec, at_most, clamp
 from bevel.ops.fused import Formula, Step
 
@@ -36,13 +37,15 @@ class Strip(NamedTuple):
         for term in range(terms):
             row = self.first + at_most(index * terms + term, self.depth - 1) * self.stride
             (row + _AHEAD * self.stride).prefetch()
-            rows.append(row if is_whole else k.stack(width, row.dtype))
-            if not is_whole:
-                k.copy(rows[-1], row, self.columns)
+            rows.append(row if is_whole or k.target.masks_stores else k.stack(width, row.dtype))
+            if rows[-1] is not row:
+                copy_run(k, rows[-1], row, self.columns)
         real = clamp(self.depth - index * terms, 0, terms) * (32 // terms)
         mask, vectors = ((k.constant(1) << real) - 1).to(I32), []
         for start in range(0, width, k.lanes):
-            parts = [(row + start).load(k.lanes) for row in rows]
+            is_masked = not is_whole and k.target.masks_stores
+            live = first_lanes(self.columns - start, k.lanes) if is_masked else None
+            parts = [(row + start).load(k.lanes, live) for row in rows]
             if self.zeros is None:
                 halves = [interleave(parts[i : i + 2]).bitcast(I16) for i in (0, 2)]
                 numbers = converted(interleave(halves).bitcast(parts[0].dtype), I8)

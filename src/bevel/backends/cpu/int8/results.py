@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.int8.formulas import has_polynomial, without_addend
-from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import reshaped, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import Recipe, evaluate
 from bevel.backends.cpu.kernels.rounding import Rounding, without_rounding
@@ -17,7 +16,9 @@ from bevel.dims import Dim, product
 from bevel.graph import Array, Node, Shape, Value, present
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
-from bevel.jit.rounding import joined, rounded_bytes
+from bevel.jit.rearranging import join
+from bevel.jit.rounding import rounded_bytes
+from bevel.jit.runs import cover
 from bevel.jit.values import I32, Vec
 from bevel.ops.fused import Formula
 
@@ -189,7 +190,7 @@ class Sink(NamedTuple):
                         for p, x in zip(operands, known, strict=True)
                     ]
                     finished.append(evaluate(k, ending.formula, values, numbers, live))
-                whole = joined(finished)
+                whole = join(finished)
                 if self.rounding:
                     whole = rounded_bytes(whole, *self.rounding, result.first.dtype)
                 (result.row(place) + chunks[0].start).store(_resized(whole, width))

@@ -2,7 +2,6 @@
 
 import math
 
-from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -11,6 +10,7 @@ from bevel.dims import product
 from bevel.jit.across import fold_lanes, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.runs import cover
 from bevel.jit.values import F32, I32, U8, Vec, at_least, at_most, clamp, fma
 from bevel.ops.quantized import LEAST_ROW_STEP
 

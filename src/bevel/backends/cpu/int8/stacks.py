@@ -10,7 +10,7 @@ from bevel.backends.cpu.int8.computed_panels import computed_panels
 from bevel.backends.cpu.int8.matrices import Matrices
 from bevel.backends.cpu.int8.product import Offsets, Windows, multiply
 from bevel.backends.cpu.int8.results import Results
-from bevel.backends.cpu.int8.staging import cover, sign_flip, staged
+from bevel.backends.cpu.int8.staging import sign_flip, staged
 from bevel.backends.cpu.int8.tile import Tile
 from bevel.backends.cpu.kernels.copying import laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import compute
@@ -22,6 +22,7 @@ from bevel.jit.across import sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.dot import NARROW, Factors, factors_for, has_byte_dot, has_narrow_dot, wide_factors
 from bevel.jit.memory import Chunk, Pointer
+from bevel.jit.runs import cover
 from bevel.jit.values import I8, I16, I32, Vec
 from bevel.ops.fused import Formula, Step
 

@@ -1,6 +1,6 @@
 """Bytes in the type that the target multiplies, with margins of their zero point."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, dense_strides
@@ -8,6 +8,7 @@ from bevel.dims import Dim, ceil_div, product
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Index, Pointer
+from bevel.jit.runs import cover
 from bevel.jit.values import BOOL, I8, U8, DType, Vec, at_most, select
 
 # After each row, so that margins are written in whole vectors and products read whole words.
@@ -22,18 +23,6 @@ def sign_flip(source: DType, target: DType) -> int:
 
 def converted(x: Vec, dtype: DType) -> Vec:
     return (x.to(U8) ^ sign_flip(x.dtype, dtype)).to(dtype)
-
-
-def cover(k: Kernel, count: Vec, widths: Sequence[int]) -> Iterator[tuple[Vec, int]]:
-    """Starts and lanes of vectors of the widest width that fits, the last one overlapping.
-
-    This stands in for masks, which few targets have for bytes.
-    """
-    for width, wider in zip(widths, (None, *widths), strict=False):
-        fits = count >= width
-        with k.when(fits if wider is None else fits & (count < wider)):
-            for start in k.range(0, count, width):
-                yield at_most(start, count - width), width
 
 
 def fill_over(k: Kernel, target: Pointer, count: Index, vector: Vec) -> None:

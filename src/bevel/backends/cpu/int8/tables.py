@@ -1,6 +1,5 @@
 """Any function of one byte, from a table."""
 
-from bevel.backends.cpu.int8.staging import cover
 from bevel.backends.cpu.kernels.copying import laid_out
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
@@ -9,6 +8,7 @@ from bevel.dims import ceil_div
 from bevel.jit.commands import Command
 from bevel.jit.lookup import lookup, lookup_lanes
 from bevel.jit.memory import Pointer
+from bevel.jit.runs import cover
 from bevel.jit.values import Vec, at_most
 
 _BLOCK = 4096

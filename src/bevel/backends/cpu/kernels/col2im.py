@@ -1,9 +1,10 @@
 """Col2Im: each tap's block of columns is added to the image, at that tap's shift."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import with_unit_axis
+from bevel.backends.cpu.kernels.copying import copy, reshaped, with_unit_axis
 from bevel.backends.cpu.registry import FLOATS, emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, dense_strides
@@ -11,8 +12,9 @@ from bevel.dims import Dim, product
 from bevel.graph import Node, Shape
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
-from bevel.jit.memory import Chunk, Pointer
-from bevel.jit.values import I64, Vec, at_least, at_most
+from bevel.jit.memory import Pointer
+from bevel.jit.target import Target
+from bevel.jit.values import Vec, at_least, at_most
 from bevel.ops.sampling import blocks_of
 from bevel.ops.window import Window
 
@@ -40,7 +42,17 @@ class Axis(NamedTuple):
 
 @emitter("Col2Im", dtypes=FLOATS)
 def col2im(s: Schedule, x: Tensor, *_: Tensor, node: Node) -> Tensor:
-    return add_columns(s, x, None, *blocks_of(node), node.output.shape)
+    (frame, positions), shape = blocks_of(node), node.output.shape
+    covered = tuple(count * size for count, size in zip(positions, frame.kernel, strict=True))
+    is_plain = {*frame.pads_before} == {0} and {*frame.dilations} == {1}
+    if not is_plain or frame.strides != frame.kernel or covered != shape[2:]:
+        return add_columns(s, x, None, frame, positions, shape)
+    # Blocks that tile the image are only moved.
+    out, rank = s.allocate(x.dtype, shape), len(positions)
+    tiled = reshaped(s, out, (*shape[:2], *chain(*zip(positions, frame.kernel, strict=True))))
+    order = (0, 1, *range(3, 2 + 2 * rank, 2), *range(2, 2 + 2 * rank, 2))
+    copy(s, reshaped(s, x, (*shape[:2], *frame.kernel, *positions)), tiled.permute(order))
+    return out
 
 
 def add_columns(
@@ -52,7 +64,10 @@ def add_columns(
     shape: Shape,
 ) -> Tensor:
     """[batch, channels * taps, positions] as [batch, channels, *image], on top of the bias."""
-    x, out = with_unit_axis(s, x, 2), s.allocate(x.dtype, shape)
+    # Zeros after a line's last element land in a gap, since masked stores would hold up the next.
+    gap = _lanes(s.target, step := min(frame.strides[-1], _SPARSEST)) * step
+    x, out = with_unit_axis(s, x, 2), s.allocate(x.dtype, (*shape[:-1], shape[-1] + gap))
+    out = out.slice(out.rank - 1, 0, shape[-1])
     tap_strides = [n * x.strides[1] for n in dense_strides(frame.kernel)]
     taps = list(map(Run, frame.kernel, tap_strides, frame.dilations))
     moves = list(map(Run, positions, dense_strides(positions), frame.strides))
@@ -64,7 +79,7 @@ def add_columns(
         _add_columns,
         (x, (x.strides[0], x.strides[1] * product(frame.kernel))),
         (out, bias and with_unit_axis(s, bias, 0)),
-        (shape[1], product(shape[2:])),
+        (shape[1], out.strides[1]),
         axes,
         items=product(out.shape[:2]),
         cost=product(frame.kernel) * (x.shape[2] + 20),
@@ -72,6 +87,10 @@ def add_columns(
         dense_source=not by_taps,
     )
     return out
+
+
+def _lanes(target: Target, step: int) -> int:
+    return target.lanes if step == 1 else max(target.lanes // 2, 4)
 
 
 def _within(run: Run, shift: Vec, size: Vec) -> tuple[Vec, Vec]:
@@ -91,26 +110,23 @@ def _add_columns(
     dense_source: bool,
 ) -> None:
     (x, x_strides), (images, bias), (channels, pixels), run = columns, result, sizes, axes[-1].inner
-    stride, lanes = (
-        1 if dense_source else run.stride,
-        k.lanes if step == 1 else max(k.lanes // 2, 4),
-    )
+    stride = 1 if dense_source else run.stride
+    lanes = _lanes(k.target, step)
     spreading = [i // step if i % step == 0 else lanes for i in range(lanes * step)]
     for item in k.items():
         position, out = k.unravel(item, [0, channels]), images + item * pixels
         for chunk in k.chunks(pixels):
             chunk.store(out, bias[position[1]] if bias else k.constant(0, out.dtype))
         for source, offset, count in _lines(k, x + k.dot(position, x_strides), k.constant(0), axes):
-            # The zeros after a vector's last element must not reach another item's image.
-            whole = (count - (offset + count * step > pixels).to(I64)) & -lanes
-            for start in k.range(0, whole, lanes) if step <= _SPARSEST else ():
-                elements = Chunk(start, lanes).load(source, stride=stride)
-                place = out + offset + start * step
-                place.store(
-                    place.load(lanes * step) + elements.shuffle(spreading, elements.like(0))
-                )
-            for index in k.range(whole if step <= _SPARSEST else 0, count):
-                out[offset + index * run.step] += source[index * stride]
+            if step > _SPARSEST:
+                for index in k.range(count):
+                    out[offset + index * run.step] += source[index * stride]
+                continue
+            for chunk in k.chunks(count, lanes):
+                elements, place = chunk.load(source, stride=stride), out + offset
+                place += chunk.start * step
+                spread = elements.shuffle(spreading, elements.like(0))
+                place.store(place.load(lanes * step) + spread)
 
 
 def _lines(

@@ -39,8 +39,8 @@ def has_short_rows(s: Schedule, shape: Shape, axis: int) -> bool:
 
 
 def short_rows_turned(s: Schedule, x: Tensor, axis: int) -> Tensor:
-    """With `axis` outermost in memory, if it is innermost and has short rows."""
-    if not (x.is_unit(axis) and has_short_rows(s, x.shape, axis)):
+    """With `axis` outermost in memory, if it has short rows, and no vector fits across them."""
+    if not has_short_rows(s, x.shape, axis) or x.strides[axis] == 0 or lies_across(s, x, axis):
         return x
     return laid_out(s, x, [axis, *(a for a in x.order if a != axis)])
 

@@ -1,16 +1,17 @@
 """Copying between views, and getting a tensor into the layout that a kernel needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bevel.backends.cpu.kernels.shuffling import shuffled_copy
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
-from bevel.backends.tensor import Tensor, typical
-from bevel.dims import Dim, Expr
+from bevel.backends.tensor import Tensor, coalesce, typical
+from bevel.dims import Dim, Expr, exact_quotient
 from bevel.jit.commands import Command
-from bevel.jit.memory import Chunk
+from bevel.jit.runs import copy_run
 from bevel.jit.values import Vec
 
 
@@ -18,11 +19,29 @@ def copy(s: Schedule, source: Tensor, target: Tensor) -> None:
     """`source` broadcasts to `target`. They must not overlap, unless they are the same."""
     if source == target:
         return
-    tensors = [target.as_bits(), source.broadcast_to(target.shape).as_bits()]
+    tensors = _in_wide_elements([target.as_bits(), source.broadcast_to(target.shape).as_bits()])
     if shuffled_copy(s, tensors[1], tensors[0]):
         return
-    walk = Walk.over(tensors, target.order)
+    walk = Walk.over(tensors, tensors[0].order)
     s.launch(_copy, walk, items=walk.items, cost=walk.block_size // 2)
+
+
+def _in_wide_elements(tensors: list[Tensor]) -> list[Tensor]:
+    """If both have short rows of 2, 4 or 8 bytes, each of those is taken as one element."""
+    ordered = [x.permute(tensors[0].order) for x in tensors]
+    sizes, strides = coalesce(ordered[0].shape, [x.strides for x in ordered])
+    count, wide = sizes[-1] if len(sizes) > 1 else 0, []
+    if (width := count * tensors[0].dtype.itemsize) not in (2, 4, 8):
+        return tensors
+    for x, (*steps, last) in zip(ordered, strides, strict=True):
+        places = [
+            n for step in (*steps, x.offset) if (n := exact_quotient(step, count)) is not None
+        ]
+        if last != 1 or len(places) < len(sizes):
+            return tensors
+        bits = replace(x, dtype=np.dtype(f"u{width}"), offset=places.pop())
+        wide.append(bits.view(sizes[:-1], places))
+    return wide
 
 
 def fill(s: Schedule, target: Tensor, number: float = 0) -> None:
@@ -90,17 +109,9 @@ def deliver(s: Schedule, x: Tensor, port: Tensor) -> None:
 
 def _copy(k: Command, walk: Walk) -> None:
     for (target, source), rows, columns in walk.blocks(k):
-        lanes = k.lanes * 4 // target.first.dtype.itemsize
         for row in k.range(rows):
-            if target.step is not None or isinstance(source.step, Vec):
-                for column in k.range(columns):
-                    target.at(row, column).first[0] = source.at(row, column).first[0]
-            elif target.first.dtype.itemsize >= 4:
-                for chunk in k.chunks(columns, lanes):
-                    chunk.store(target.row(row), source.load(row, chunk))
-            else:
-                # Few targets can mask lanes this narrow.
-                for width, start in ((lanes, 0), (1, columns & -lanes)):
-                    for column in k.range(start, columns & -width, width):
-                        chunk = Chunk(column, width)
-                        chunk.store(target.row(row), source.load(row, chunk))
+            if target.step is None and not isinstance(source.step, Vec):
+                copy_run(k, target.row(row), source.row(row), columns, repeats=source.step == ())
+                continue
+            for column in k.range(columns):
+                target.at(row, column).first[0] = source.at(row, column).first[0]

@@ -12,7 +12,8 @@ from bevel.backends.tensor import Tensor
 from bevel.dims import Dim
 from bevel.graph import Node, Shape, present
 from bevel.jit.commands import Command
-from bevel.jit.memory import Index, Pointer, first_lanes
+from bevel.jit.memory import Index, Pointer
+from bevel.jit.runs import copy_run
 from bevel.jit.values import I64, U64, Vec, maximum, minimum
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
@@ -117,23 +118,8 @@ def _take(k: Command, walk: Walk, axes: Any) -> None:
     for target, source, count in _runs(k, walk, axes):
         if count is None:
             target[0] = source[0]
-        elif source.dtype.itemsize < 4:
-            k.copy(target, source, count)
         else:
-            _copy_row(k, target, source, count)
-
-
-def _copy_row(k: Command, target: Pointer, source: Pointer, count: Vec) -> None:
-    """The last vector overlaps the one before, since a masked store can be slow."""
-    lanes = k.lanes * 4 // source.dtype.itemsize
-    for is_long in k.either(count >= lanes):
-        if is_long:
-            for start in k.range(0, count - lanes, lanes):
-                (target + start).store((source + start).load(lanes))
-            (target + (count - lanes)).store((source + (count - lanes)).load(lanes))
-        else:
-            mask = first_lanes(count, lanes)
-            target.store(source.load(lanes, mask), mask)
+            copy_run(k, target, source, count)
 
 
 @emitter("Gather")

@@ -28,6 +28,5 @@ class Lines(NamedTuple):
 
     def each(self, k: Command) -> Iterator[list[Pointer]]:
         """For each item, where its line starts in each tensor."""
-        for item in k.items():
-            position = k.unravel(item, self.sizes)
+        for position in k.positions(self.sizes):
             yield [x + k.dot(position, s) for x, s in zip(self.firsts, self.strides, strict=True)]

@@ -178,10 +178,10 @@ def _reduce_pieces(s: Schedule, x: Terms, pieces: Dim, piece: Dim, op: str, divi
     return out
 
 
-def _place(k: Kernel, layout: Any, item: Vec) -> tuple[Reader, Pointer, Sequence[Vec]]:
+def _places(k: Command, layout: Any) -> Iterator[tuple[Reader, Pointer, Sequence[Vec]]]:
     x, out, sizes, out_strides = layout
-    position = k.unravel(item, sizes)
-    return x.at(k, position), out + k.dot(position, out_strides), position
+    for position in k.positions(sizes):
+        yield x.at(k, position), out + k.dot(position, out_strides), position
 
 
 def _finished(total: Vec, op: str, divisor: Vec) -> Vec:
@@ -200,8 +200,7 @@ def _reduce_rows(
     formula: Formula,
 ) -> None:
     combine, step = _COMBINE[op], _CHAINS * k.lanes
-    for item in k.items():
-        x, out, position = _place(k, layout, item)
+    for x, out, position in _places(k, layout):
         length, start = at_most(count - position[-1] * piece, piece), neutral(op, out.dtype)
         total, whole = k.variable(k.vector(start, out.dtype)), length & -step
         for block in k.range(0, whole, _CHAIN_LENGTH * step):
@@ -229,8 +228,7 @@ def _reduce_short_rows(
     formula: Formula,
 ) -> None:
     """Several rows are the chains, and share the steps that combine their lanes."""
-    for item in k.items():
-        x, out, (*_, block, _) = _place(k, layout, item)
+    for x, out, (*_, block, _) in _places(k, layout):
         rows, start = at_most(width - block * _COLUMN_BLOCK, _COLUMN_BLOCK), neutral(op, out.dtype)
         for first in k.range(0, rows, _CHAINS):
             lines = [at_most(first + i, rows - 1) for i in range(_CHAINS)]
@@ -256,8 +254,7 @@ def _reduce_columns(
     op: str,
     formula: Formula,
 ) -> None:
-    for item in k.items():
-        x, out, (*_, block, number) = _place(k, layout, item)
+    for x, out, (*_, block, number) in _places(k, layout):
         length = at_most(count - number * piece, piece)
         for chunks in strips(k, at_most(width - block * _COLUMN_BLOCK, _COLUMN_BLOCK)):
             totals = [k.variable(k.vector(neutral(op, out.dtype), out.dtype)) for _ in chunks]

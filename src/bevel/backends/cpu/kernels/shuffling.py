@@ -11,7 +11,8 @@ from bevel.jit.across import transpose
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.rearranging import join, transpose_narrow
-from bevel.jit.values import BOOL, Vec, at_most
+from bevel.jit.runs import cover
+from bevel.jit.values import BOOL, Vec, at_most, select
 
 _TRANSPOSED_BLOCK_BYTES = 256
 _SHORT = 8
@@ -100,11 +101,12 @@ def _whole_rows(k: Command, walk: Walk, *, count: int) -> None:
 def _short_rows(k: Command, walk: Walk, *, count: int, read: Pattern, written: Pattern) -> None:
     """Takes several rows of `count` elements at once, as a shuffle of all that they span."""
     for (target, source), rows, _ in walk.blocks(k):
-        height = _side(source.first.dtype.itemsize)
+        width = source.first.dtype.itemsize
+        height = max(_side(width), k.lanes // 2 if width == 4 else 0)
         stride, step = read or (1, height)
         places = [[row * stride + c * step for c in range(count)] for row in range(height)]
         low, high = min(map(min, places)), max(map(max, places))
-        for row in k.range(0, rows & -height, height):
+        for row, _ in cover(k, rows, [height]):
             if read is None:
                 span = join([source.at(row, c).first.load(height) for c in range(count)])
             else:
@@ -114,7 +116,7 @@ def _short_rows(k: Command, walk: Walk, *, count: int, read: Pattern, written: P
                     target.at(row, c).first.store(span.shuffle([line[c] - low for line in places]))
             else:
                 target.row(row).store(span.shuffle([n - low for line in places for n in line]))
-        _copy_one_by_one(k, source, target, (rows & -height, rows, 0, count))
+        _copy_one_by_one(k, source, target, (select(rows < height, 0, rows), rows, 0, count))
 
 
 def _transposing_copy(k: Command, walk: Walk) -> None:

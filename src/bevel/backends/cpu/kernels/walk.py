@@ -94,8 +94,7 @@ class Walk(NamedTuple):
         """For each item, the planes at its block, and that block's rows and columns."""
         down = (self.rows + self.block_rows - 1) // self.block_rows
         across = (self.columns + self.block_columns - 1) // self.block_columns
-        for item in k.items():
-            *outer, row, column = k.unravel(item, [*self.outer_sizes, down, across])
+        for *outer, row, column in k.positions([*self.outer_sizes, down, across]):
             row, column = row * self.block_rows, column * self.block_columns
             planes = [
                 plane._replace(first=plane.first + k.dot(outer, strides)).at(row, column)

@@ -69,7 +69,7 @@ def choose_blocks(
         row_cycles = group * panels.vectors[0] * (depth // 2 + 1)
         worthwhile = rows // maximum(2 * height, _ITEM_CYCLES // maximum(row_cycles, 1))
         down = maximum(down, minimum(ceil_div(wanted, others), worthwhile))
-        # The same number of items for each thread.
-        unit = ceil_div(s.threads, others)
-        down = minimum(ceil_div(down, unit) * unit, ceil_div(rows, height))
+        # The last round of items keeps as many threads busy as can be.
+        rounds = ceil_div(down * others, s.threads)
+        down = minimum(rounds * s.threads // others, ceil_div(rows, height))
     return Blocks(outer, rows, columns, down, across, width, runs, part_runs(runs, panels.run))

@@ -79,8 +79,12 @@ def _pack(k: Kernel, panel: Pointer, source: Plane, steps: Vec, count: Vec) -> N
             target = panel + step * width
             source.at(step, 2 * width - 1).first.prefetch(2)
             for chunk in _chunks(k, _PANEL_VECTORS):
-                chunk.store(target, k.constant(0, F64) if partial else source.load(step, chunk))
-            for column in k.range(count) if partial else ():
+                live = first_lanes(count - chunk.start, chunk.lanes) if partial else None
+                if partial and source.step is not None:
+                    chunk.store(target, k.constant(0, F64))
+                else:
+                    chunk.store(target, source.load(step, Chunk(chunk.start, chunk.lanes, live)))
+            for column in k.range(count) if partial and source.step is not None else ():
                 target[column] = source.at(step, column).first[0]
 
 

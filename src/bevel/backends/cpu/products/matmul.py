@@ -57,6 +57,8 @@ def _with_vectors(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor | N
     is_packed = b.array is not None and a.dtype == F32
     few_rows = _is_few(rows) and readers <= MOST_VECTORS and not is_packed
     few_columns = _is_few(columns) and (not is_packed or (columns == 1 and depth >= _SHORTEST_DOT))
+    if a.is_unit(-1) and depth < _SHORTEST_DOT and typical(rows) >= _SHORTEST_DOT and columns != 1:
+        few_columns = False
     if not few_rows and not few_columns:
         return None
     result = s.allocate(a.dtype, shape)

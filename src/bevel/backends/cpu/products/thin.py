@@ -1,6 +1,6 @@
 """A few vectors times a matrix. Reading the matrix is all the cost, so it is read where it lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, coalesce, typical
 from bevel.dims import Dim, ceil_div, maximum, minimum, product
-from bevel.jit.across import sum_lanes
+from bevel.jit.across import fold_each, sum_lanes
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Chunk, Pointer
@@ -79,24 +79,30 @@ def _most_columns(count: int, itemsize: int) -> int:
     return _SUM_BYTES // (count * itemsize) & -_COLUMN_UNIT
 
 
-def _block(k: Kernel, item: Vec, stacks: Stacks, columns: Vec, block: Vec) -> tuple[Any, Vec, Vec]:
-    """An item's planes, its first column and how many it has."""
-    *position, part = k.unravel(item, [*stacks.sizes, (columns + block - 1) // block])
-    return stacks.at(k, position), part * block, at_most(columns - part * block, block)
+def _blocks(k: Command, stacks: Stacks, columns: Vec, block: Vec) -> Iterator[tuple[Any, Vec, Vec]]:
+    """Each item's planes, its first column and how many it has."""
+    for *position, part in k.positions([*stacks.sizes, (columns + block - 1) // block]):
+        yield stacks.at(k, position), part * block, at_most(columns - part * block, block)
 
 
 def _dot_products(k: Command, stacks: Stacks, sizes: Sequence[Vec], *, count: int) -> None:
     """The matrix is [columns, depth]."""
     depth, together = sizes[0], 4 if count < 3 else 2
     k.flush_subnormals()
-    for item in k.items():
-        (out, vectors, matrix), first, columns = _block(k, item, stacks, *sizes[1:])
+    for (out, vectors, matrix), first, columns in _blocks(k, stacks, *sizes[1:]):
         left, whole = [vectors.row(i) for i in range(count)], first + (columns & -together)
         for start, stop, step in ((first, whole, together), (whole, first + columns, 1)):
             for column in k.range(start, stop, step):
                 right = [matrix.row(column + j) for j in range(step)]
-                for index, total in enumerate(_dots(k, left, right, depth)):
-                    out.at(index % count, column + index // count).first[0] = sum_lanes(total)
+                for index, total in enumerate(_sums_of(_dots(k, left, right, depth))):
+                    out.at(index % count, column + index // count).first[0] = total
+
+
+def _sums_of(vectors: Sequence[Vec]) -> list[Vec]:
+    """Four at a time share their shuffles."""
+    whole = len(vectors) & -4 if vectors[0].lanes >= 4 else 0
+    fours = [fold_each(vectors[i : i + 4], add) for i in range(0, whole, 4)]
+    return [*(x.lane(i) for x in fours for i in range(4)), *map(sum_lanes, vectors[whole:])]
 
 
 def _dots(k: Kernel, left: Sequence[Pointer], right: Sequence[Pointer], depth: Vec) -> list[Vec]:
@@ -134,8 +140,7 @@ def _mix_rows(k: Command, stacks: Stacks, sizes: Sequence[Vec], *, count: int) -
     pitch = _most_columns(count, dtype.itemsize) + lanes
     sums, whole = Plane(k.stack(count * pitch, dtype), pitch), depth & -together
     k.flush_subnormals()
-    for item in k.items():
-        (out, vectors, matrix), first, columns = _block(k, item, stacks, *sizes[1:])
+    for (out, vectors, matrix), first, columns in _blocks(k, stacks, *sizes[1:]):
         for column in k.range(0, columns, lanes):
             for i in range(count):
                 (sums.row(i) + column).store(k.constant(0, dtype, lanes))

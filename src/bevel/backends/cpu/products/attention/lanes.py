@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.jit.across import concatenate, transpose
+from bevel.jit.across import transpose
 from bevel.jit.kernel import Kernel, Variable
 from bevel.jit.memory import Chunk, Index, Pointer
+from bevel.jit.rearranging import join
 from bevel.jit.target import Target
 from bevel.jit.values import F32, Vec, at_least, at_most, fma
 from bevel.jit.vector_math import exp_negative
@@ -151,7 +152,7 @@ def weigh(k: Kernel, scores: Pointer, softmax: Softmax, queries: Vec, count: Vec
             for key in k.range(start, count & -together, together):
                 # As one long vector, their steps take turns.
                 shifted = [matrix.load(key + i, chunk) - top for i in range(together)]
-                weights = exp_negative(concatenate(shifted))
+                weights = exp_negative(join(shifted))
                 parts = [
                     weights.shuffle(range(i, i + k.lanes)) for i in range(0, weights.lanes, k.lanes)
                 ]
