@@ -42,7 +42,7 @@ _PAIRED_BYTES = Factors(I8, I8, 4)
 
 def has_byte_dot(target: Target) -> bool:
     """Whether one instruction adds the products of four bytes to a lane."""
-    return bool({*_VNNI, "dotprod"} & target.features) or _is_emulated(target)
+    return bool({*_VNNI, "dotprod"} & target.features) or target.is_emulated
 
 
 def has_narrow_dot(target: Target) -> bool:
@@ -73,7 +73,7 @@ def dot(sums: Vec, inputs: Vec, weights: Vec, factors: Factors) -> Vec:
     """Adds to each lane of `sums` the products of the numbers in its two words. All are int32."""
     target, bits = sums.function.target, 32 * sums.lanes
     x, w = inputs.bitcast(factors.inputs), weights.bitcast(factors.weights)
-    if _is_emulated(target):
+    if target.is_emulated:
         return _spelled_out(sums, x, w)
     if not target.is_x86 and factors.instructions > 1:
         return sums + _neon_pairs(x, w)
@@ -122,10 +122,6 @@ def _neon_pairs(x: Vec, w: Vec) -> Vec:
     if wide == I32:
         return pairs
     return call_intrinsic(f"aarch64.neon.saddlp.{mangled(I32, 4)}.{mangled(I16, 8)}", I32, pairs)
-
-
-def _is_emulated(target: Target) -> bool:
-    return target.name.endswith("-emulated")
 
 
 def _spelled_out(sums: Vec, x: Vec, w: Vec) -> Vec:

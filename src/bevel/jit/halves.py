@@ -29,7 +29,7 @@ def narrowed(x: Vec) -> Vec:
 
 
 def multiplies_pairs(target: Target) -> bool:
-    return "avx512bf16" in target.features or target.name.endswith("-emulated")
+    return "avx512bf16" in target.features or target.is_emulated
 
 
 def pair_fma(a: Vec, b: Vec, total: Vec) -> Vec:

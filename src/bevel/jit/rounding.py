@@ -1,12 +1,13 @@
 """Floats rounded to bytes, which is how a quantized layer ends."""
 
 from bevel.jit.dot import call_intrinsic
-from bevel.jit.values import I8, I16, I32, U8, DType, Vec, at_least, at_most, intrinsic
+from bevel.jit.values import I8, I16, I32, U8, DType, Vec, at_least, at_most, constant, intrinsic
 
 # Adding this leaves the nearest integer in the low bits.
 _ROUNDER = 1.5 * 2**23
-_TO_INTEGERS = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256"}
-_PACK = {4: "sse2.pack{}.128", 8: "avx2.pack{}"}
+_TO_INTEGERS = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256", 16: "avx512.mask.cvtps2dq.512"}
+_PACK = {4: "sse2.pack{}.128", 8: "avx2.pack{}", 16: "avx512.pack{}.512"}
+_CURRENT_ROUNDING = 4
 
 
 def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
@@ -16,7 +17,7 @@ def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
     """
     target = x.function.target
     lanes = target.lanes
-    if not (target.is_x86 and lanes in _PACK):
+    if not target.is_x86 or target.is_emulated:
         steps = (at_most(at_least(low - zero, x), high - zero) + _ROUNDER).bitcast(I32)
         return steps.to(dtype) + zero.to(I32).to(dtype)
 
@@ -25,8 +26,7 @@ def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
 
     # NaN and what is far too low convert to the least integer, and each packing saturates.
     floats = [x.shuffle(range(start, start + lanes)) for start in range(0, x.lanes, lanes)]
-    convert = "x86." + _TO_INTEGERS[lanes]
-    words = [call_intrinsic(convert, I32, at_most(part, high - zero)) for part in floats]
+    words = [_nearest_integers(at_most(part, high - zero)) for part in floats]
     pairs = [words[i : i + 2] for i in range(0, len(words), 2)]
     halves = [
         intrinsic("sadd.sat", packed("ssdw", I16, pair[0], pair[-1]), zero.to(I16))
@@ -37,3 +37,9 @@ def rounded_bytes(x: Vec, zero: Vec, low: Vec, high: Vec, dtype: DType) -> Vec:
     order = [start + i for i in range(len(floats)) for start in range(0, lanes, 4)]
     ordered = mixed.shuffle(order) if len(order) > 1 else mixed.lane(0)
     return at_least(ordered.bitcast(dtype), low.to(I32).to(dtype))
+
+
+def _nearest_integers(x: Vec) -> Vec:
+    masking = ((0, I32, x.lanes), (-1, I16), (_CURRENT_ROUNDING, I32)) if x.lanes == 16 else ()
+    options = (constant(x.function, *option) for option in masking)
+    return call_intrinsic("x86." + _TO_INTEGERS[x.lanes], I32, x, *options)

@@ -34,6 +34,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_emulated(self) -> bool:
+        return self.name.endswith(_EMULATED)
+
+    @property
     def system(self) -> str:
         if "windows" in self.triple:
             return "windows"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.int8.blocks import Blocks
+from bevel.backends.cpu.int8.blocks import Block, Blocks
 from bevel.backends.cpu.int8.results import MOST_VECTORS, Ending, Results, Sink
 from bevel.backends.cpu.int8.staging import converted, fill_over
 from bevel.backends.cpu.int8.weights import HEADER_WORDS, as_words, first_sums, headers
@@ -23,7 +23,7 @@ from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.rearranging import join
+from bevel.jit.rearranging import join, zip_bytes
 from bevel.jit.runs import cover
 from bevel.jit.values import I32, Vec, at_most, clamp
 from bevel.ops.window import Window
@@ -135,6 +135,31 @@ def _integer_depthwise(
         for i in range(columns)
     ]
     fill_over(k, blank, lines.pitch, zero[0].splat(4 * k.lanes))
+    # Several vectors of channels share a loop, if registers hold their filters.
+    most = min((k.target.registers - 4) // (len(taps) + 1), MOST_VECTORS)
+    most = 1 << max(most.bit_length() - 1, 0) if count == k.lanes else 1
+    whole = channels & -(most * k.lanes) if most > 1 else k.constant(0)
+    strips = [*([(most, k.constant(0), whole)] * (most > 1)), (1, whole, channels)]
+
+    def convolve(block: Block, channel: Vec, vectors: int) -> None:
+        starts, size = range(0, vectors * k.lanes, k.lanes), HEADER_WORDS + len(taps)
+        heads = [weights + (channel + start) * size for start in starts]
+        initials = [first_sums(head, k.lanes, zero[0], factors, k.lanes) for head in heads]
+        filters = [
+            [(head + i * k.lanes).load(k.lanes) for i in range(HEADER_WORDS, size)]
+            for head in heads
+        ]
+        written = k.variable(first := at_most(channel, channels - count))
+        for line in k.range(block.lines[1] - block.lines[0]):
+            words = lines.words + line * lines.each * lines.pitch + first
+            for pixel in k.range(block.pixels[1] - block.pixels[0]):
+                window = words + pixel * across.stride * depth
+                for start, sums, own in zip(starts, initials, filters, strict=True):
+                    for tap, weight in zip(taps, own, strict=True):
+                        sums = dot(sums, (window + tap + start).load(k.lanes), weight, factors)
+                    (totals + written.value + start).store(sums)
+                written.value = written.value + channels
+
     for block in blocks.each(k):
         (top, bottom), (start, stop) = block.lines, block.pixels
         left = start * across.stride - across.margin
@@ -152,22 +177,9 @@ def _integer_depthwise(
             target, ends = lines.words + index * lines.pitch, (low, high, span * depth)
             k.call(_interleave, sources, zero, target, ends, factors=factors)
 
-        for channel in k.range(0, channels, k.lanes):
-            header = weights + channel * (HEADER_WORDS + len(taps))
-            first = at_most(channel, channels - count)
-            initial = first_sums(header, k.lanes, zero[0], factors, k.lanes)
-            filters = [
-                (header + (HEADER_WORDS + i) * k.lanes).load(k.lanes) for i in range(len(taps))
-            ]
-            written = k.variable(first)
-            for line in k.range(bottom - top):
-                words = lines.words + line * lines.each * lines.pitch + first
-                for pixel in k.range(stop - start):
-                    sums, window = initial, words + pixel * across.stride * depth
-                    for tap, weight in zip(taps, filters, strict=True):
-                        sums = dot(sums, (window + tap).load(k.lanes), weight, factors)
-                    (totals + written.value).store(sums)
-                    written.value = written.value + channels
+        for width, begin, end in strips:
+            for channel in k.range(begin, end, width * k.lanes):
+                convolve(block, channel, width)
         corner = (block.first_row + top * blocks.width + start) // fold, k.constant(0)
         rows = (bottom - top) * (stop - start) // fold
         sink.finish(k, ending, totals, channels * fold, corner, (rows, channels * fold))
@@ -186,11 +198,16 @@ def _interleave(
     low, high, length = ends
     margin = converted(zero[0], factors.inputs).splat(k.lanes * factors.terms).bitcast(I32)
     fill_over(k, line, low, margin)
-    for start, lanes in cover(k, high - low, (max(2 * k.lanes, 16), 1)):
+    widths = list(dict.fromkeys((max(k.lanes * factors.terms, 16), 16, 1)))
+    for start, lanes in cover(k, high - low, widths):
         parts = [(row + low + start).load(lanes) for row in rows]
         if lanes == 1:
             for term, part in enumerate(parts):
                 (line + low + start).cast(factors.inputs)[term] = converted(part, factors.inputs)
+            continue
+        if len(rows) == 4 and lanes == 4 * k.lanes:
+            for i, words in enumerate(zip_bytes([converted(x, factors.inputs) for x in parts])):
+                (line + low + start + i * k.lanes).store(words)
             continue
         order = [i // len(rows) + i % len(rows) * lanes for i in range(lanes * len(rows))]
         mixed = join(parts).shuffle(order)
