@@ -12,12 +12,12 @@ from bevel.backends.cpu.kernels.rounding import Rounding, without_rounding
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, typical
-from bevel.dims import Dim, product
+from bevel.dims import Dim, exact_quotient, product
 from bevel.graph import Array, Node, Shape, Value, present
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk, Index, Pointer, first_lanes
 from bevel.jit.rearranging import join
-from bevel.jit.rounding import rounded_bytes
+from bevel.jit.rounding import byte_rounder
 from bevel.jit.runs import cover
 from bevel.jit.values import I32, Vec
 from bevel.ops.fused import Formula
@@ -90,9 +90,10 @@ class Results(NamedTuple):
             x is None or x.is_dense() or x.strides == (0, 0, 0) or _constant_row(x) is not None
             for x in self.operands
         )
-        if not (fixed and isinstance(pixels, int) and isinstance(channels, int)):
+        if not (fixed and isinstance(channels, int)):
             return 1
-        return max((n for n in range(1, lanes // channels + 1) if pixels % n == 0), default=1)
+        counts = range(1, lanes // channels + 1)
+        return max((n for n in counts if exact_quotient(pixels, n) is not None), default=1)
 
     def folded(self, count: int) -> "Results":
         """The same memory with `count` rows to a row."""
@@ -170,6 +171,7 @@ class Sink(NamedTuple):
     ) -> None:
         """Writes a block of results, whose first row and column are `corner`."""
         result, *operands = self.planes
+        rounded = byte_rounder(*self.rounding, result.first.dtype) if self.rounding else None
         for column, width in cover(k, sizes[1], ending.widths):
             # A polynomial's steps wait for each other, so a strip's vectors take turns at them.
             lanes = max(width, k.lanes) if has_polynomial(ending.formula) else k.lanes
@@ -190,9 +192,7 @@ class Sink(NamedTuple):
                         for p, x in zip(operands, known, strict=True)
                     ]
                     finished.append(evaluate(k, ending.formula, values, numbers, live))
-                whole = join(finished)
-                if self.rounding:
-                    whole = rounded_bytes(whole, *self.rounding, result.first.dtype)
+                whole = rounded(join(finished)) if rounded else join(finished)
                 (result.row(place) + chunks[0].start).store(_resized(whole, width))
 
 

@@ -51,7 +51,7 @@ def staged(
 
 def convert_row(k: Kernel, source: Pointer, target: Pointer, count: Vec) -> None:
     widest = 4 * k.lanes // target.dtype.itemsize
-    for start, lanes in cover(k, count, (widest, widest // 4, 1)):
+    for start, lanes in cover(k, count, sorted({widest, widest // 4, 4, 1})[::-1]):
         (target + start).store(converted((source + start).load(lanes), target.dtype))
 
 

@@ -16,7 +16,7 @@ from bevel.graph import Node
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Chunk
-from bevel.jit.rounding import rounded_bytes
+from bevel.jit.rounding import byte_rounder
 from bevel.jit.target import Target
 from bevel.jit.values import F32, Vec, at_least, at_most
 from bevel.ops.fused import Formula, Step
@@ -138,14 +138,12 @@ def _elementwise(
         if is_joined:
             rows, columns = k.constant(1), rows * columns
         if rounding is not None:
-            lanes = 4 * k.lanes
+            lanes, rounded = 4 * k.lanes, byte_rounder(*rounding, result.first.dtype)
             for row in k.range(rows):
                 for chunk in k.chunks(columns & -lanes, lanes, whole=True):
                     values = [operand.load(row, chunk) for operand in operands]
                     floats = evaluate(k, unrounded, values, [n.splat(lanes) for n in numbers], None)
-                    chunk.store(
-                        result.row(row), rounded_bytes(floats, *rounding, result.first.dtype)
-                    )
+                    chunk.store(result.row(row), rounded(floats))
             result, *operands = (x.at(0, columns & -lanes) for x in (result, *operands))
             columns &= lanes - 1
         map_plane(k, result, operands, numbers, rows, columns, formula=formula)

@@ -9,7 +9,7 @@ from bevel.ops.fused import Formula, Step
 
 
 class Rounding(NamedTuple):
-    """What `rounded_bytes` takes."""
+    """What `byte_rounder` takes."""
 
     zero: Any
     low: Any
