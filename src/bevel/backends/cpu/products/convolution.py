@@ -61,6 +61,11 @@ def conv(
             x, w = in_pairs(s, x, 1), in_pairs(s, w, 1)
         patches = windows(s, x, frame, node.output.shape[2:], group)
         filters = w.split(0, group).permute((0, *range(3, w.rank + 1), 2, 1))
+        if not patches.is_unit(-1) and patches.is_unit(-2):
+            # The depth follows memory, so that a planar image's taps are runs of neighbours.
+            first, last = x.rank, patches.rank - 1
+            patches = patches.permute((*range(first), last, *range(first, last)))
+            filters = w.split(0, group).permute((0, *range(2, w.rank + 1), 1))
         filters = reshaped(s, filters, (group, product(w.shape[1:]), w.shape[0] // group))
         grouped = image.viewed(lambda tensor: group_first(tensor, group))
         multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped, paired=paired)
