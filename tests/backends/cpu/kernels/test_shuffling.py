@@ -12,7 +12,7 @@ CASES = [*((t, "uint8") for t in TARGETS.values()), *((BEST, t) for t in ("i2", 
 
 @pytest.mark.parametrize(("target", "dtype"), CASES)
 def test_transposes(target, dtype):
-    for shape in [(2, 1061, 3), (2, 3, 1061), (1, 32, 4), (1, 7, 48), (2, 147, 35)]:
+    for shape in [(2, 1061, 3), (2, 3, 1061), (1, 32, 4), (1, 7, 48), (2, 147, 35), (1, 12, 133)]:
         x = sample(shape, dtype)
         y = run(target, "y = Transpose<perm=[0, 2, 1]>(x)", fixed=True, x=x)
         np.testing.assert_array_equal(y, x.transpose(0, 2, 1))

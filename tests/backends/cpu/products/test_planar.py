@@ -60,11 +60,21 @@ def test_random_narrow_groups(data, op, rank, channels_last):
         ("ConvTranspose", "group=2, strides=[3]", (1, 4, 30), (4, 2, 6), "planar"),
         ("ConvTranspose", "dilations=[5, 5]", (2, 8, 6, 7), (8, 40, 3, 3), "add_columns"),
         ("ConvTranspose", "group=2, pads=[0, 1, 2, 0]", (1, 4, 2, 3), (4, 40, 5, 5), "add_columns"),
+        ("ConvTranspose", "strides=[1, 1]", (3, 9, 1, 1), (9, 35, 4, 3), "add_columns"),
+        (
+            "ConvTranspose",
+            "pads=[1, 0, 0, 0, 2, 1]",
+            (1, 5, 2, 1, 3),
+            (5, 17, 4, 5, 4),
+            "add_columns",
+        ),
+        ("ConvTranspose", "group=19, strides=[2, 3]", (2, 19, 4, 1), (19, 1, 3, 2), "add_columns"),
         ("ConvTranspose", "pads=[3, 0, 1, 2]", (1, 64, 22, 22), (64, 64, 3, 3), "winograd"),
     ],
 )
 def test_other_ways(op, attributes, shape, weights, kernel):
-    outputs = None if op == "Conv" else weights[1] * (2 if "group" in attributes else 1)
+    group = int(attributes.split(",")[0].removeprefix("group=")) if "group" in attributes else 1
+    outputs = None if op == "Conv" else weights[1] * group
     model = model_of(op, attributes, shape, weights, "y = Relu(c)", outputs)
     assert kernel in kernels_of(model, shape)
     check(guarded_session(model), model, shape)

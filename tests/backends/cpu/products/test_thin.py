@@ -48,6 +48,19 @@ def test_shallow_and_narrow_stacks(dtype, rows, depth, columns):
     assert_close(y, np.maximum(a @ b, 0), 200 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("rows", [5, 8, 9, 33])
+def test_some_rows_by_a_fed_matrix_of_dense_columns(rows):
+    a, b = sample((2, rows, 37)), sample((2, 141, 37))
+    body = "t = Transpose<perm=[0, 2, 1]>(b) p = MatMul(a, t) y = Relu(p)"
+    assert_close(run(None, body, fixed=True, a=a, b=b), np.maximum(a @ b.mT, 0), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint32"])
+def test_integer_rows_by_a_vector(dtype):
+    a, b = sample((2, 11, 301), dtype), sample((301,), dtype)
+    np.testing.assert_array_equal(run(None, "y = MatMul(a, b)", a=a, b=b), a @ b)
+
+
 def test_a_feed_decides_whether_a_matrix_is_packed():
     for rows in (0, 1, 3, 4, 30):
         a, b, c = sample((rows, 33)), sample((33, 17)), sample((rows, 17))

@@ -14,6 +14,7 @@ from bevel.jit.across import interleave
 from bevel.jit.dot import dot
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer, first_lanes
+from bevel.jit.rearranging import zip_bytes
 from bevel.jit.runs import copy_run
 from bevel.jit.values import I8, I16, I32, Vec, at_most, clamp
 from bevel.ops.fused import Formula, Step
@@ -42,17 +43,20 @@ class Strip(NamedTuple):
                 copy_run(k, rows[-1], row, self.columns)
         real = clamp(self.depth - index * terms, 0, terms) * (32 // terms)
         mask, vectors = ((k.constant(1) << real) - 1).to(I32), []
-        for start in range(0, width, k.lanes):
+        step = k.lanes * (4 if terms == 4 and tile.vectors % 4 == 0 else 1)
+        for start in range(0, width, step):
             is_masked = not is_whole and k.target.masks_stores
-            live = first_lanes(self.columns - start, k.lanes) if is_masked else None
-            parts = [(row + start).load(k.lanes, live) for row in rows]
-            if self.zeros is None:
+            live = first_lanes(self.columns - start, step) if is_masked else None
+            parts = [(row + start).load(step, live) for row in rows]
+            if step > k.lanes:
+                vectors += zip_bytes([converted(part, I8) for part in parts])
+            elif self.zeros is None:
                 halves = [interleave(parts[i : i + 2]).bitcast(I16) for i in (0, 2)]
-                numbers = converted(interleave(halves).bitcast(parts[0].dtype), I8)
+                vectors.append(converted(interleave(halves).bitcast(parts[0].dtype), I8))
             else:
-                numbers = interleave(parts).to(I16) - (self.zeros + 2 * start).load(2 * k.lanes)
-            vectors.append(numbers.bitcast(I32) & mask)
-        return vectors
+                zeros = (self.zeros + 2 * start).load(2 * k.lanes)
+                vectors.append(interleave(parts).to(I16) - zeros)
+        return [numbers.bitcast(I32) & mask for numbers in vectors]
 
 
 class Matrices(NamedTuple):
@@ -89,18 +93,33 @@ class Matrices(NamedTuple):
 
 
 def strip_sums(
-    k: Kernel, runs: Runs, strip: Strip, out: Pointer, pitch: Vec, *, tile: Tile
+    k: Kernel,
+    runs: Runs,
+    strip: Strip,
+    zero: Pointer | None,
+    out: Pointer,
+    pitch: Vec,
+    *,
+    tile: Tile,
 ) -> None:
-    """As `panel_sums`, for windows of one run, and too few of them to repay packing."""
+    """As `panel_sums`, for windows of one run, and too few of them to repay packing.
+
+    A `zero` point is one more row, whose sums are taken off the others'.
+    """
+    zeros = [converted(zero[0], tile.factors.inputs).splat(4 * k.lanes)] if zero else []
     for is_whole in k.either(strip.columns >= tile.vectors * k.lanes):
         for row in k.range(0, runs.rows, tile.rows):
             inputs = [Pointer.at(runs.starts[row + i], I32) for i in range(tile.rows)]
-            sums = [[k.variable(k.vector(0, I32)) for _ in range(tile.vectors)] for _ in inputs]
+            sums = [
+                [k.variable(k.vector(0, I32)) for _ in range(tile.vectors)]
+                for _ in (*inputs, *zeros)
+            ]
             for index in k.range(runs.length):
-                words = [x[index].splat(k.lanes) for x in inputs]
+                words = [x[index].splat(k.lanes) for x in inputs] + [x.bitcast(I32) for x in zeros]
                 for v, weights in enumerate(strip.word(k, index, tile, is_whole)):
                     for totals, word in zip(sums, words, strict=True):
                         totals[v].value = dot(totals[v].value, word, weights, tile.factors)
-            for i, totals in enumerate(sums):
+            for i, totals in enumerate(sums[: tile.rows]):
                 for v, total in enumerate(totals):
-                    (out + (row + i) * pitch + v * k.lanes).store(total.value)
+                    result = total.value - sums[-1][v].value if zero else total.value
+                    (out + (row + i) * pitch + v * k.lanes).store(result)

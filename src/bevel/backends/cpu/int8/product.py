@@ -165,7 +165,7 @@ def _integer_product(
             out = target + index * width, pitch
             if isinstance(panels, Matrices):
                 strip = panels.at(k, group, column + index * width, tile)
-                k.call(strip_sums, runs, strip, *out, tile=tile)
+                k.call(strip_sums, runs, strip, windows.zero, *out, tile=tile)
             else:
                 panel = panels.at(k, first + index, count, windows.zero, tile)
                 k.call(panel_sums, runs, panel, *out, tile=tile)

@@ -39,7 +39,7 @@ def multiply_stacks(
     stack = out.tensor.shape[:-2] if out.is_stack else ()
     rows, (depth, columns) = product(out.image), b.shape[-2:]
     is_thin = isinstance(rows, int) and rows <= _FEW_ROWS
-    factors = wide_factors(s.target) if is_thin else _factors(s, a_zero, b_zero, typical(rows))
+    factors = _factors(s, a_zero, b_zero, typical(rows))
     tile = Tile.best(s.target, factors, typical(columns))
     if is_thin:
         vectors = min(-(-typical(columns) // s.target.lanes), 8 // typical(rows))

@@ -1,6 +1,5 @@
 """Copies that rearrange elements inside registers: transposes, and rows too short for a vector."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from bevel.backends.cpu.kernels.walk import Plane, Walk
@@ -10,9 +9,10 @@ from bevel.dims import Dim
 from bevel.jit.across import transpose
 from bevel.jit.commands import Command
 from bevel.jit.kernel import Kernel
+from bevel.jit.memory import Index
 from bevel.jit.rearranging import join, transpose_narrow
 from bevel.jit.runs import cover
-from bevel.jit.values import BOOL, Vec, at_most, select
+from bevel.jit.values import BOOL, Vec, at_most
 
 _TRANSPOSED_BLOCK_BYTES = 256
 _SHORT = 8
@@ -67,9 +67,11 @@ def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
         is_few = _is_short(sizes[across]) and _is_short(step) and typical(sizes[last]) > _SHORT
         if is_few and (width != 4 or typical(sizes[across]) < s.target.lanes):
             return short_rows(last, across, (typical(step), 1), None)
-        if min(typical(sizes[across]), typical(sizes[last])) >= side:
-            plan = walk(across, last, block, block)
-            s.launch(_transposing_copy, plan, items=plan.items, cost=plan.block_size)
+        narrowest = min(typical(sizes[across]), typical(sizes[last]))
+        side = 8 if 8 <= narrowest < side else side
+        if narrowest >= side:
+            plan, side = walk(across, last, block, block), 0 if width == 4 else side
+            s.launch(_transposing_copy, plan, items=plan.items, cost=plan.block_size, side=side)
             return True
     if step not in (0, 1) and _is_short(step):
         sizes, strides = [*sizes, 1], [[*steps, 1] for steps in strides]
@@ -85,10 +87,9 @@ def _side(width: int) -> int:
     return max(_LANE_BYTES // width, 4)
 
 
-def _copy_one_by_one(k: Kernel, source: Plane, target: Plane, box: Sequence[Vec | int]) -> None:
-    top, bottom, left, right = box
-    for row in k.range(top, bottom):
-        for column in k.range(left, right):
+def _copy_one_by_one(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Index) -> None:
+    for row in k.range(rows):
+        for column in k.range(columns):
             target.at(row, column).first[0] = source.at(row, column).first[0]
 
 
@@ -116,25 +117,24 @@ def _short_rows(k: Command, walk: Walk, *, count: int, read: Pattern, written: P
                     target.at(row, c).first.store(span.shuffle([line[c] - low for line in places]))
             else:
                 target.row(row).store(span.shuffle([n - low for line in places for n in line]))
-        _copy_one_by_one(k, source, target, (select(rows < height, 0, rows), rows, 0, count))
+        with k.when(rows < height):
+            _copy_one_by_one(k, source, target, rows, count)
 
 
-def _transposing_copy(k: Command, walk: Walk) -> None:
+def _transposing_copy(k: Command, walk: Walk, *, side: int) -> None:
+    """Few targets can mask lanes of other widths than four bytes, so those go in squares."""
     for (target, source), rows, columns in walk.blocks(k):
         turned, width = Plane(source.first, source.step), source.first.dtype.itemsize
         if width == 4:
             k.call(_transpose_plane, turned, target, columns, rows)
             continue
-        # Few targets can mask lanes of other widths.
-        side = _side(width)
-        bottom, right = rows & -side, columns & -side
-        for row in k.range(0, bottom, side):
-            for column in k.range(0, right, side):
+        for row, _ in cover(k, rows, [side]):
+            for column, _ in cover(k, columns, [side]):
                 lines = [turned.at(column + i, row).first.load(side) for i in range(side)]
                 for i, line in enumerate((transpose if width > 4 else transpose_narrow)(lines)):
                     target.at(row + i, column).first.store(line)
-        _copy_one_by_one(k, source, target, (0, bottom, right, columns))
-        _copy_one_by_one(k, source, target, (bottom, rows, 0, columns))
+        with k.when(at_most(rows, columns) < side):
+            _copy_one_by_one(k, source, target, rows, columns)
 
 
 def _transpose_plane(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Vec) -> None:

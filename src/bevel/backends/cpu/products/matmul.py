@@ -18,19 +18,24 @@ from bevel.ops.fused import Formula, Step
 
 # With fewer elements than this in a row, adding up a vector's lanes costs more than it saves.
 _SHORTEST_DOT = 32
+_FEW_ROWS = 64
 
 
 @emitter("MatMul", dtypes=NUMBERS)
 def _matmul(s: Schedule, a: Tensor, b: Tensor, *, node: Node, epilogue: Node | None) -> Tensor:
     shape = node.output.shape
     if a.dtype not in FLOATS:
-        return followed_by(s, node, plain_matmul(s, a, b, shape), epilogue)
+        is_dot = shape[-1] == 1 and a.dtype.itemsize >= 4
+        result = _with_vectors(s, a, b, shape) if is_dot else None
+        return followed_by(s, node, result or plain_matmul(s, a, b, shape), epilogue)
     if a.shape[-1] == 1:
         products = s.allocate(a.dtype, shape)
         compute(s, Formula((Step("Mul", (0, 1), a.dtype),)), [a, b], products)
         return followed_by(s, node, products, epilogue)
     if (result := _with_vectors(s, a, b, shape)) is not None:
         return followed_by(s, node, result, epilogue)
+    if a.dtype == F32 and _is_turned(a, b):
+        return followed_by(s, node, _turned_product(s, a, b, shape), epilogue)
     first = len(s.calls)
     if a.dtype == F32:
         result = _launch(s, a, b, Epilogue.of(s, node, epilogue, range(len(shape))))
@@ -66,6 +71,24 @@ def _with_vectors(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor | N
         multiply_vectors(s, transposed(b), transposed(a), transposed(result))
     else:
         multiply_vectors(s, a, b, result)
+    return result
+
+
+def _is_turned(a: Tensor, b: Tensor) -> bool:
+    """Whether `b` is fed as dense columns, and `a` has too few rows to repay packing it."""
+    rows, most = a.shape[-2], min(_FEW_ROWS, typical(b.shape[-1]) // 4)
+    is_few = isinstance(rows, int) and MOST_VECTORS < rows <= most
+    return is_few and a.shape[:-2] == b.shape[:-2] and b.array is None and b.is_unit(-2)
+
+
+def _turned_product(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor:
+    """It reads `b` where it lies."""
+    rows, axis = typical(shape[-2]), len(shape) - 2
+    if rows > 2 * MOST_VECTORS:
+        return transposed(matmul(s, transposed(b), transposed(a)))
+    result = s.allocate(F32, shape)
+    for first, count in ((0, rows // 2), (rows // 2, rows - rows // 2)):
+        multiply_vectors(s, a.slice(axis, first, count), b, result.slice(axis, first, count))
     return result
 
 

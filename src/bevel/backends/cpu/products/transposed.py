@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bevel.backends.cpu.kernels.col2im import add_columns
 from bevel.backends.cpu.kernels.copying import copy, laid_out, padded, reshaped
 from bevel.backends.cpu.products.convolution import (
     group_first,
@@ -26,15 +25,15 @@ from bevel.backends.cpu.products.convolution import (
     windows_of,
 )
 from bevel.backends.cpu.products.epilogue import Epilogue, absorb, followed_by
-from bevel.backends.cpu.products.matmul import matmul
 from bevel.backends.cpu.products.planar import convolution as planar
 from bevel.backends.cpu.products.product import multiply
+from bevel.backends.cpu.products.taps import by_taps, suits_channels
 from bevel.backends.cpu.products.winograd.choice import best_method
 from bevel.backends.cpu.registry import emitter
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, channels_last, typical
 from bevel.dims import Dim, ceil_div, maximum, product
-from bevel.graph import Node, Shape
+from bevel.graph import Node
 from bevel.jit.values import F32
 from bevel.ops.window import Window, window
 
@@ -99,8 +98,9 @@ def conv_transpose(
     skipped = [before // stride for _, before, stride in axes]
     counts = [end - first for end, first in zip(ends, skipped, strict=True)]
     along_rows = _is_narrow(s, x, w, frame, group) and planar.fills_vectors(s, w, counts)
-    if not along_rows and typical(product(counts)) > _MOST_WASTE * typical(product(x.shape[2:])):
-        return followed_by(s, node, _by_columns(s, x, w, bias, frame, shape, group), epilogue)
+    is_wasteful = typical(product(counts)) > _MOST_WASTE * typical(product(x.shape[2:]))
+    if not along_rows and (is_wasteful or (suits_channels(s, x, w, group) and group > 1)):
+        return followed_by(s, node, by_taps(s, x, w, bias, frame, shape, group), epilogue)
     whole = [count * stride for count, stride in zip(counts, frame.strides, strict=True)]
     result = s.allocate(F32, (*shape[:2], *whole), None if along_rows else channels_last(x.rank))
     patches = _patches(s, x, frame, ends, group, along_rows)
@@ -150,18 +150,6 @@ def _by_winograd(
     image = after.viewed(lambda tensor: tensor.permute(order))
     in_two_axes(s, x, Tensor.of(weights), frame, method, image)
     return after.result
-
-
-def _by_columns(
-    s: Schedule, x: Tensor, w: Tensor, bias: Tensor | None, frame: Window, shape: Shape, group: int
-) -> Tensor:
-    """Each tap's product with the whole image, added to the result at that tap's shift."""
-    (batch, _, *image), members = x.shape, w.shape[0] // group
-    pixels = reshaped(s, x, (batch, group, members, product(image)))
-    filters = reshaped(s, w, (group, members, product(w.shape[1:]))).permute((0, 2, 1))
-    columns = matmul(s, laid_out(s, filters).repeated(0, batch), pixels)
-    columns = reshaped(s, columns, (batch, group * filters.shape[1], product(image)))
-    return add_columns(s, columns, bias, frame, image, shape)
 
 
 def _patches(
