@@ -43,8 +43,17 @@ def _place(position: Array, length: int, last: int) -> int:
 def _insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[list[Array]]:
     length = len(sequence)
     place = length if position is None else _place(position, length, length)
-    size = _size_of(sequence) + _size_of([x])
-    return _within_limit([*sequence[:place], x, *sequence[place:]], size)
+    (longer,) = _within_limit(sequence, _size_of(sequence) + x.nbytes + _ITEM_BYTES)
+    longer.insert(place, x)
+    return [longer]
+
+
+@meaning("SequenceErase")
+def _erase(sequence: list[Array], position: Array | None = None) -> list[list[Array]]:
+    length = len(sequence)
+    place = _place(np.array(-1) if position is None else position, length, length - 1) % length
+    size = _size_of(sequence) - _size_of([sequence[place]])
+    return _within_limit(sequence[:place] + sequence[place + 1 :], size)
 
 
 @meaning("SequenceConstruct")
