@@ -30,7 +30,6 @@ _FEW_LINES = 2
 _SHALLOW = 32
 # In steps of depth.
 _STRETCH = 128
-_MOST_STRETCHES = 8
 
 
 def tile_height(target: Target, vectors: int) -> int:
@@ -147,9 +146,7 @@ def strip(
     tiles = (left.rows + tallest - 1) // tallest
     taller = (left.rows + tiles - 1) // tiles
     streams = _fetch_streams(k, upcoming, tiles * left.runs, bias, tile)
-    stretch = at_least(
-        (left.runs + (_MOST_STRETCHES - 1)) // _MOST_STRETCHES, _STRETCH // tile.steps
-    )
+    stretch = _STRETCH // tile.steps
     # A long strip needs few prefetches, so its tiles, the two tallest, also have code without the
     # rest. Their heights are negated to choose it.
     lean = [-tallest, 1 - tallest] if len(streams) > 1 and tile.steps > 1 else []
@@ -252,24 +249,23 @@ def _sums(
 
 
 def _stretches(
-    k: Kernel, runs: Vec, length: Vec, sums: Sequence[Sequence[Variable]], count: Vec
+    k: Kernel, runs: Vec, length: int, sums: Sequence[Sequence[Variable]], count: Vec
 ) -> Iterator[tuple[Vec, Vec]]:
     """Sums start afresh in each stretch of runs, as rounding errors grow with their length.
 
-    It sets aside what each leaves in `sums`, and adds that up at the end.
+    The total so far waits in one place, which so stays in the first-level cache.
     """
-    size, used = len(sums) * len(sums[0]) * k.lanes, k.variable(0)
-    saved, start = k.stack(_MOST_STRETCHES * size), k.variable(0)
+    saved, start = k.stack(len(sums) * len(sums[0]) * k.lanes), k.variable(0)
     with k.repeat() as leave_if:
         end = at_most(start.value + length, runs)
         yield start.value, end
+        with k.when(start.value > 0):
+            for i, total in _roughly(k, sums, count):
+                total.value = total.value + (saved + i * k.lanes).load(k.lanes)
         leave_if(end >= runs)
         for i, total in _roughly(k, sums, count):
-            (saved + used.value + i * k.lanes).store(total.value)
-        used.value, start.value = used.value + size, end
-    for place in k.range(0, used.value, size):
-        for i, total in _roughly(k, sums, count):
-            total.value = total.value + (saved + place + i * k.lanes).load(k.lanes)
+            (saved + i * k.lanes).store(total.value)
+        start.value = end
 
 
 def _roughly(
