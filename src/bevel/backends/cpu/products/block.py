@@ -12,9 +12,9 @@ from bevel.jit.values import F32, U8, Vec, at_least, at_most, select
 DEEPEST_PART = 384
 
 
-def part_runs(runs: Dim, run: int) -> Dim:
+def part_runs(runs: Dim, run: int, deepest: int = DEEPEST_PART) -> Dim:
     """The runs in each of nearly equal parts."""
-    return maximum(ceil_div(runs, maximum(ceil_div(runs * run, DEEPEST_PART), 1)), 1)
+    return maximum(ceil_div(runs, maximum(ceil_div(runs * run, deepest), 1)), 1)
 
 
 def multiply_block(

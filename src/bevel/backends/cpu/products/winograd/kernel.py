@@ -15,7 +15,7 @@ import numpy as np
 from bevel.backends.cpu.kernels.copying import with_unit_axis
 from bevel.backends.cpu.kernels.functions import COMPLAINT
 from bevel.backends.cpu.kernels.walk import Plane
-from bevel.backends.cpu.products.block import multiply_block, part_runs
+from bevel.backends.cpu.products.block import DEEPEST_PART, multiply_block, part_runs
 from bevel.backends.cpu.products.epilogue import Epilogue, Outputs
 from bevel.backends.cpu.products.panels import Panels, packed_array
 from bevel.backends.cpu.products.product import RUN
@@ -99,6 +99,8 @@ def convolve(
     each = points * panels.width + lanes
     groups = -(-count // max(s.target.l2 // (4 * most * each), 1))
     together = -(-count // groups)
+    # A block has few tiles, which read a panel in quick succession: from the nearest cache, then.
+    deepest = min(max(s.target.l1 // (6 * panels.width), 128), DEEPEST_PART)
     room = Room(
         s.scratch(minimum(tiles, most) * pitch),
         pitch,
@@ -121,7 +123,7 @@ def convolve(
             channels,
             columns,
             together * panels.width,
-            part_runs(len(runs), RUN),
+            part_runs(len(runs), RUN, deepest),
         ),
         room,
         outputs,
