@@ -41,6 +41,14 @@ def test_every_set_of_axes(layout, shape):
             assert_close(actual, x.mean(axes, keepdims=True), 1e-5)
 
 
+@pytest.mark.parametrize("name", REDUCERS)
+@pytest.mark.parametrize("shape", [(2, 3000, 3), (3, 33, 2), (1, 97, 4)])
+def test_many_narrow_rows(name, shape):
+    x = sample(shape) / 100 + 1
+    actual = run(None, reduction(name, [1]), fixed=True, x=x)
+    assert_close(actual, REDUCERS[name](x.astype("d"), (1,)).astype("f"), 1e-5)
+
+
 def test_a_strided_or_spread_input():
     x = sample((6, 34))
     cut = ints("s", [-1]) + ints("e", [0]) + ints("k", [-2]) + "x = Slice(z, s, e, s, k) "

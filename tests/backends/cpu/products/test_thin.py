@@ -41,7 +41,9 @@ def test_long_vectors_and_wide_matrices(layout, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(37, 1, 19), (70, 5, 3), (9, 40, 2)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(37, 1, 19), (70, 5, 3), (40, 7, 2), (9, 40, 2)]
+)
 def test_shallow_and_narrow_stacks(dtype, rows, depth, columns):
     a, b = sample((3, rows, depth), dtype), sample((3, depth, columns), dtype)
     y = run(None, "p = MatMul(a, b) y = Relu(p)", fixed=True, a=a, b=b)

@@ -20,7 +20,7 @@ from bevel.backends.cpu.registry import ARITHMETIC, JOINS, emitter, is_free
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.cpu.steps import Step
 from bevel.backends.tensor import Tensor, coalesce, typical
-from bevel.dims import Dim, ceil_div, minimum, product
+from bevel.dims import Dim, ceil_div, exact_quotient, minimum, product
 from bevel.graph import DType, Node, present
 from bevel.jit import values
 from bevel.jit.across import fold_each, fold_lanes
@@ -120,12 +120,29 @@ def _reduce(s: Schedule, x: Terms, node: Node) -> Tensor:
 
 def _reduce_last(s: Schedule, x: Terms, op: str, divisor: Dim) -> Tensor:
     """`divisor` is for a mean."""
+    if (fold := _rows_to_a_line(s, x)) > 1:
+        last, first = len(x.shape) - 1, "ReduceSum" if op == "ReduceMean" else op
+        lines = x.operands[0].split(last, x.shape[-1] // fold, fold)
+        order = (*range(last), last + 1, last)
+        x = Terms([_reduce_last(s, x._replace(operands=[lines.permute(order)]), first, 1)])
     count = x.shape[-1]
     piece = _ROW_PIECE if x.is_unit(-1) else _COLUMN_PIECE
     if typical(count) > 2 * piece or (not isinstance(count, int) and not x.is_unit(-1)):
         first = "ReduceSum" if op == "ReduceMean" else op
         x = Terms([_reduce_pieces(s, x, ceil_div(count, piece), piece, first, 1)])
     return _reduce_pieces(s, x, 1, x.shape[-1], op, divisor).pick(-1, 0)
+
+
+def _rows_to_a_line(s: Schedule, x: Terms) -> int:
+    """How many rows to take as one, where many lie end to end and each would leave lanes idle."""
+    first, lanes = x.operands[0], s.target.lanes
+    (*others, count), (*steps, width) = first.shape, first.strides
+    is_narrow = isinstance(width, int) and 1 < width <= lanes // 2 and typical(count) > 24
+    if x.operands[1:] or not is_narrow or (width, 1) not in zip(others, steps, strict=True):
+        return 1
+    folds = range(2, min(2 * lanes // typical(width), typical(count) // 4) + 1)
+    whole = [n for n in folds if exact_quotient(count, n) is not None]
+    return max(whole, default=1)
 
 
 def _reduce_pieces(s: Schedule, x: Terms, pieces: Dim, piece: Dim, op: str, divisor: Dim) -> Tensor:

@@ -1,6 +1,6 @@
 """MatMul of matrices and stacks of them."""
 
-from bevel.backends.cpu.kernels.copying import copy, with_unit_axis
+from bevel.backends.cpu.kernels.copying import copy, laid_out, with_unit_axis
 from bevel.backends.cpu.kernels.elementwise import compute
 from bevel.backends.cpu.kernels.plain_product import plain_matmul
 from bevel.backends.cpu.products.doubles import multiply_doubles
@@ -62,6 +62,12 @@ def _with_vectors(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor | N
     is_packed = b.array is not None and a.dtype == F32
     few_rows = _is_few(rows) and readers <= MOST_VECTORS and not is_packed
     few_columns = _is_few(columns) and (not is_packed or (columns == 1 and depth >= _SHORTEST_DOT))
+    is_narrow = _is_few(columns) and _is_few(a.shape[-1], 2 * MOST_VECTORS)
+    if is_narrow and a.dtype == F32 and typical(rows) >= _FEW_ROWS:
+        # Points or colours: with the short axes outermost, vectors lie along the rows.
+        result = s.allocate(a.dtype, (*shape[:-2], columns, rows))
+        multiply_vectors(s, transposed(b), laid_out(s, transposed(a)), result)
+        return transposed(result)
     if a.is_unit(-1) and depth < _SHORTEST_DOT and typical(rows) >= _SHORTEST_DOT and columns != 1:
         few_columns = False
     if not few_rows and not few_columns:
@@ -92,8 +98,8 @@ def _turned_product(s: Schedule, a: Tensor, b: Tensor, shape: Shape) -> Tensor:
     return result
 
 
-def _is_few(size: Dim) -> bool:
-    return isinstance(size, int) and 0 < size <= MOST_VECTORS
+def _is_few(size: Dim, most: int = MOST_VECTORS) -> bool:
+    return isinstance(size, int) and 0 < size <= most
 
 
 def matmul(s: Schedule, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -91,13 +91,15 @@ def conv_transpose(
     group: int = 1,
 ) -> Tensor:
     frame, shape = window(node), node.output.shape
-    if group == 1 and (result := _by_winograd(s, node, x, w, bias, epilogue)) is not None:
-        return result
     axes = list(zip(shape[2:], frame.pads_before, frame.strides, strict=True))
     ends = [ceil_div(size + before, stride) for size, before, stride in axes]
     skipped = [before // stride for _, before, stride in axes]
     counts = [end - first for end, first in zip(ends, skipped, strict=True)]
     along_rows = _is_narrow(s, x, w, frame, group) and planar.fills_vectors(s, w, counts)
+    is_few = along_rows and x.is_unit(-1) and typical(w.shape[1]) <= s.target.lanes // 2
+    result = _by_winograd(s, node, x, w, bias, epilogue) if group == 1 and not is_few else None
+    if result is not None:
+        return result
     is_wasteful = typical(product(counts)) > _MOST_WASTE * typical(product(x.shape[2:]))
     if not along_rows and (is_wasteful or (suits_channels(s, x, w, group) and group > 1)):
         return followed_by(s, node, by_taps(s, x, w, bias, frame, shape, group), epilogue)
