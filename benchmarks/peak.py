@@ -2,7 +2,6 @@
 
 import ctypes
 import time
-from functools import cache
 
 import numpy as np
 
@@ -26,14 +25,17 @@ def multiply_adds(k: Kernel, numbers: Pointer) -> None:
         place.store(total.value)
 
 
-@cache
+_measured: list[float] = []
+
+
 def peak_gflops() -> float:
+    """Measures again, and gives the best so far: a shared core is often slow for a minute."""
     target = host_target()
     code = compile_routine(multiply_adds, (PointerTo(F32),), (), target)
     call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lasting_address(code))
-    numbers, seconds = np.zeros(CHAINS * target.lanes, np.float32), []
+    numbers = np.zeros(CHAINS * target.lanes, np.float32)
     for _ in range(50):
         started = time.perf_counter()
         call(numbers.ctypes.data)
-        seconds.append(time.perf_counter() - started)
-    return 2 * numbers.size * STEPS / min(seconds) / 1e9
+        _measured.append(2 * numbers.size * STEPS / (time.perf_counter() - started) / 1e9)
+    return max(_measured)
