@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.backends.cpu.kernels.support import model_of, run, sample
-from tests.support import assert_close
+from tests.support import assert_close, onnx_model
 from tests.support.guarded import SIZES, each_target, guarded_session
 
 LAYOUTS = {
@@ -76,3 +76,14 @@ def test_large_and_transposed_products_in_float64(attributes):
         a, b = sample((rows, depth), "float64"), sample((depth, columns), "float64")
         feeds = {"a": a.T.copy(), "b": b} if "A" in attributes else {"a": a, "b": b.T.copy()}
         assert_close(run(None, f"y = Gemm<{attributes}>(a, b)", **feeds), a @ b, 1e-14)
+
+
+@pytest.mark.parametrize("columns", [3, 12, 24])
+def test_a_narrow_product_sums_alike_whether_or_not_its_rows_are_fixed(columns):
+    x, w = sample((40, 96)), sample((96, columns))
+    models = (
+        onnx_model(f"g (float[{n}, 96] x) => (y) {{ y = MatMul(x, w) }}", w=w) for n in (40, "N")
+    )
+    fixed, free = (guarded_session(model).run({"x": x})["y"] for model in models)
+    assert_close(free, x @ w, 1e-5)
+    np.testing.assert_array_equal(free, fixed)

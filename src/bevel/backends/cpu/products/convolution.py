@@ -60,16 +60,23 @@ def conv(
         if paired := takes_pairs(s, w, 1):
             x, w = in_pairs(s, x, 1), in_pairs(s, w, 1)
         patches = windows(s, x, frame, node.output.shape[2:], group)
-        filters = w.split(0, group).permute((0, *range(3, w.rank + 1), 2, 1))
-        if not patches.is_unit(-1) and patches.is_unit(-2):
-            # The depth follows memory, so that a planar image's taps are runs of neighbours.
-            first, last = x.rank, patches.rank - 1
-            patches = patches.permute((*range(first), last, *range(first, last)))
-            filters = w.split(0, group).permute((0, *range(2, w.rank + 1), 1))
-        filters = reshaped(s, filters, (group, product(w.shape[1:]), w.shape[0] // group))
+        patches, filters = as_factors(s, patches, w, group)
         grouped = image.viewed(lambda tensor: group_first(tensor, group))
         multiply(s, patches, for_each(filters, grouped.sums.shape[:-1]), grouped, paired=paired)
     return after.result
+
+
+def as_factors(s: Schedule, patches: Tensor, w: Tensor, group: int) -> tuple[Tensor, Tensor]:
+    """The `windows`, and the weights as [group, depth, outputs], with one order of the depth.
+
+    That follows memory, so that a planar image's taps are runs of neighbours.
+    """
+    depth = (*range(3, w.rank + 1), 2)
+    if not patches.is_unit(-1) and patches.is_unit(-2):
+        first, last, depth = w.rank, patches.rank - 1, tuple(range(2, w.rank + 1))
+        patches = patches.permute((*range(first), last, *range(first, last)))
+    shape = (group, product(w.shape[1:]), w.shape[0] // group)
+    return patches, reshaped(s, w.split(0, group).permute((0, *depth, 1)), shape)
 
 
 def in_two_axes(

@@ -87,7 +87,7 @@ def _launch(
     lead, (depth, columns) = left.shape[:count], right.shape[-2:]
     offsets, run = depth_offsets(s, left.shape[count:], left.strides[count:])
     panels = Panels.of(s.target, columns, run)._replace(paired=paired)
-    if right.array is not None:
+    if right.unrepeated(count).array is not None:
         panels = panels.folded(s.target, typical(depth), typical(columns))
     weights = packed(s, right, panels)
     outer, rows = [axis for axis in range(split) if lead[axis] != 1], product(lead[split:])

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bevel.backends.cpu.kernels.copying import reshaped
 from bevel.backends.cpu.kernels.walk import Plane
 from bevel.backends.cpu.products.block import multiply_block, part_runs
 from bevel.backends.cpu.products.blocking import MOST_ROWS, ROW_UNIT
-from bevel.backends.cpu.products.convolution import windows
+from bevel.backends.cpu.products.convolution import as_factors, windows
 from bevel.backends.cpu.products.epilogue import Outputs
 from bevel.backends.cpu.products.panels import Panels, packed
 from bevel.backends.cpu.products.product import Axes, depth_offsets, list_starts
@@ -49,11 +48,12 @@ class Dense(NamedTuple):
 
     @staticmethod
     def of(s: Schedule, x: Tensor, w: Tensor, node: Node) -> tuple["Dense", Form]:
-        patches = windows(s, x, window(node), node.output.shape[2:], 1).pick(0, 0)
+        patches = windows(s, x, window(node), node.output.shape[2:], 1)
+        patches, filters = (factor.pick(0, 0) for factor in as_factors(s, patches, w, 1))
         offsets, run = depth_offsets(s, patches.shape[3:], patches.strides[3:])
         depth, columns = typical(product(w.shape[1:])), typical(w.shape[0])
         panels = Panels.of(s.target, columns, run).folded(s.target, depth, columns)
-        matrix = packed(s, reshaped(s, w.permute((2, 3, 1, 0)), (depth, columns)), panels)
+        matrix = packed(s, filters, panels)
         # The pixels are read again for each panel, from the first-level cache.
         fitting = s.target.l1 // 2 // (4 * depth) // ROW_UNIT * ROW_UNIT
         pixels = min(max(fitting, 4 * ROW_UNIT), MOST_ROWS)
