@@ -43,7 +43,7 @@ def _place(position: Array, length: int, last: int) -> int:
 def _insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[list[Array]]:
     length = len(sequence)
     place = length if position is None else _place(position, length, length)
-    (longer,) = _within_limit(sequence, _size_of(sequence) + x.nbytes + _ITEM_BYTES)
+    (longer,) = _within_limit(sequence, _size_of(sequence) + _size_of([x]))
     longer.insert(place, x)
     return [longer]
 

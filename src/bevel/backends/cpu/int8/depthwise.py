@@ -19,11 +19,12 @@ from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor
 from bevel.dims import minimum
 from bevel.graph import Array
+from bevel.jit.across import interleave
 from bevel.jit.commands import Command
 from bevel.jit.dot import Factors, dot, factors_for
 from bevel.jit.kernel import Kernel
 from bevel.jit.memory import Pointer
-from bevel.jit.rearranging import join, zip_bytes
+from bevel.jit.rearranging import zip_bytes
 from bevel.jit.runs import cover
 from bevel.jit.values import I32, Vec, at_most, clamp
 from bevel.ops.window import Window
@@ -135,11 +136,7 @@ def _integer_depthwise(
         for i in range(columns)
     ]
     fill_over(k, blank, lines.pitch, zero[0].splat(4 * k.lanes))
-    # Several vectors of channels share a loop, if registers hold their filters.
-    most = min((k.target.registers - 4) // (len(taps) + 1), MOST_VECTORS)
-    most = 1 << max(most.bit_length() - 1, 0) if count == k.lanes else 1
-    whole = channels & -(most * k.lanes) if most > 1 else k.constant(0)
-    strips = [*([(most, k.constant(0), whole)] * (most > 1)), (1, whole, channels)]
+    together = _vectors_together(k, len(taps)) if count == k.lanes else 1
 
     def convolve(block: Block, channel: Vec, vectors: int) -> None:
         starts, size = range(0, vectors * k.lanes, k.lanes), HEADER_WORDS + len(taps)
@@ -177,12 +174,20 @@ def _integer_depthwise(
             target, ends = lines.words + index * lines.pitch, (low, high, span * depth)
             k.call(_interleave, sources, zero, target, ends, factors=factors)
 
-        for width, begin, end in strips:
-            for channel in k.range(begin, end, width * k.lanes):
-                convolve(block, channel, width)
+        whole = channels & -(together * k.lanes) if together > 1 else 0
+        for channel in k.range(0, whole, together * k.lanes) if together > 1 else ():
+            convolve(block, channel, together)
+        for channel in k.range(whole, channels, k.lanes):
+            convolve(block, channel, 1)
         corner = (block.first_row + top * blocks.width + start) // fold, k.constant(0)
         rows = (bottom - top) * (stop - start) // fold
         sink.finish(k, ending, totals, channels * fold, corner, (rows, channels * fold))
+
+
+def _vectors_together(k: Kernel, taps: int) -> int:
+    """A power of two of vectors of channels share a loop, if registers hold their filters."""
+    most = min((k.target.registers - 4) // (taps + 1), MOST_VECTORS)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def _interleave(
@@ -209,7 +214,5 @@ def _interleave(
             for i, words in enumerate(zip_bytes([converted(x, factors.inputs) for x in parts])):
                 (line + low + start + i * k.lanes).store(words)
             continue
-        order = [i // len(rows) + i % len(rows) * lanes for i in range(lanes * len(rows))]
-        mixed = join(parts).shuffle(order)
-        (line + low + start).store(converted(mixed, factors.inputs).bitcast(I32))
+        (line + low + start).store(converted(interleave(parts), factors.inputs).bitcast(I32))
     fill_over(k, line + high, length - high, margin)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bevel.backends.cpu.kernels.shuffling import shuffled_copy
+from bevel.backends.cpu.kernels.shuffling import copy_one_by_one, shuffled_copy
 from bevel.backends.cpu.kernels.walk import Walk
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, coalesce, typical
@@ -109,9 +109,8 @@ def deliver(s: Schedule, x: Tensor, port: Tensor) -> None:
 
 def _copy(k: Command, walk: Walk) -> None:
     for (target, source), rows, columns in walk.blocks(k):
+        if target.step is not None or isinstance(source.step, Vec):
+            copy_one_by_one(k, source, target, rows, columns)
+            continue
         for row in k.range(rows):
-            if target.step is None and not isinstance(source.step, Vec):
-                copy_run(k, target.row(row), source.row(row), columns, repeats=source.step == ())
-                continue
-            for column in k.range(columns):
-                target.at(row, column).first[0] = source.at(row, column).first[0]
+            copy_run(k, target.row(row), source.row(row), columns, repeats=source.step == ())

@@ -120,15 +120,15 @@ def _reduce(s: Schedule, x: Terms, node: Node) -> Tensor:
 
 def _reduce_last(s: Schedule, x: Terms, op: str, divisor: Dim) -> Tensor:
     """`divisor` is for a mean."""
+    first = "ReduceSum" if op == "ReduceMean" else op
     if (fold := _rows_to_a_line(s, x)) > 1:
-        last, first = len(x.shape) - 1, "ReduceSum" if op == "ReduceMean" else op
+        last = len(x.shape) - 1
         lines = x.operands[0].split(last, x.shape[-1] // fold, fold)
         order = (*range(last), last + 1, last)
         x = Terms([_reduce_last(s, x._replace(operands=[lines.permute(order)]), first, 1)])
     count = x.shape[-1]
     piece = _ROW_PIECE if x.is_unit(-1) else _COLUMN_PIECE
     if typical(count) > 2 * piece or (not isinstance(count, int) and not x.is_unit(-1)):
-        first = "ReduceSum" if op == "ReduceMean" else op
         x = Terms([_reduce_pieces(s, x, ceil_div(count, piece), piece, first, 1)])
     return _reduce_pieces(s, x, 1, x.shape[-1], op, divisor).pick(-1, 0)
 

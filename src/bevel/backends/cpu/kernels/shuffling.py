@@ -70,7 +70,7 @@ def shuffled_copy(s: Schedule, source: Tensor, target: Tensor) -> bool:
         narrowest = min(typical(sizes[across]), typical(sizes[last]))
         side = 8 if 8 <= narrowest < side else side
         if narrowest >= side:
-            plan, side = walk(across, last, block, block), 0 if width == 4 else side
+            plan = walk(across, last, block, block)
             s.launch(_transposing_copy, plan, items=plan.items, cost=plan.block_size, side=side)
             return True
     if step not in (0, 1) and _is_short(step):
@@ -87,7 +87,7 @@ def _side(width: int) -> int:
     return max(_LANE_BYTES // width, 4)
 
 
-def _copy_one_by_one(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Index) -> None:
+def copy_one_by_one(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Index) -> None:
     for row in k.range(rows):
         for column in k.range(columns):
             target.at(row, column).first[0] = source.at(row, column).first[0]
@@ -118,7 +118,7 @@ def _short_rows(k: Command, walk: Walk, *, count: int, read: Pattern, written: P
             else:
                 target.row(row).store(span.shuffle([n - low for line in places for n in line]))
         with k.when(rows < height):
-            _copy_one_by_one(k, source, target, rows, count)
+            copy_one_by_one(k, source, target, rows, count)
 
 
 def _transposing_copy(k: Command, walk: Walk, *, side: int) -> None:
@@ -134,7 +134,7 @@ def _transposing_copy(k: Command, walk: Walk, *, side: int) -> None:
                 for i, line in enumerate((transpose if width > 4 else transpose_narrow)(lines)):
                     target.at(row + i, column).first.store(line)
         with k.when(at_most(rows, columns) < side):
-            _copy_one_by_one(k, source, target, rows, columns)
+            copy_one_by_one(k, source, target, rows, columns)
 
 
 def _transpose_plane(k: Kernel, source: Plane, target: Plane, rows: Vec, columns: Vec) -> None:

@@ -110,10 +110,15 @@ def _dot_products(
     filters = transposed(reshaped(s, w, (group, shape[1] // group, depth)))
     out = reshaped(s, result, (shape[0], group, 1, shape[1] // group))
     multiply_vectors(s, reshaped(s, x, (shape[0], group, 1, depth)), filters, out)
+    return with_bias(s, result, bias)
+
+
+def with_bias(s: Schedule, image: Tensor, bias: Tensor | None) -> Tensor:
+    """Adds it in place."""
     if bias is not None:
         total = Formula((Step("Add", (0, 1), F32),))
-        compute(s, total, [result, per_channel(bias, x.rank)], result)
-    return result
+        compute(s, total, [image, per_channel(bias, image.rank)], image)
+    return image
 
 
 def _along_rows(s: Schedule, node: Node, x: Tensor, w: Tensor) -> bool:

@@ -6,7 +6,7 @@ Each tap's product with the whole image is added to the result, at that tap's sh
 from bevel.backends.cpu.kernels.col2im import add_columns
 from bevel.backends.cpu.kernels.copying import laid_out, reshaped
 from bevel.backends.cpu.kernels.elementwise import compute
-from bevel.backends.cpu.products.convolution import per_channel
+from bevel.backends.cpu.products.convolution import with_bias
 from bevel.backends.cpu.products.matmul import matmul
 from bevel.backends.cpu.schedule import Schedule
 from bevel.backends.tensor import Tensor, channels_last, typical
@@ -27,11 +27,7 @@ def by_taps(
     s: Schedule, x: Tensor, w: Tensor, bias: Tensor | None, frame: Window, shape: Shape, group: int
 ) -> Tensor:
     if suits_channels(s, x, w, group):
-        result = _across_channels(s, x, w, frame, shape, group)
-        if bias is not None:
-            total = Formula((Step("Add", (0, 1), F32),))
-            compute(s, total, [result, per_channel(bias, x.rank)], result)
-        return result
+        return with_bias(s, _across_channels(s, x, w, frame, shape, group), bias)
     (batch, _, *image), members = x.shape, w.shape[0] // group
     pixels = reshaped(s, x, (batch, group, members, product(image)))
     filters = reshaped(s, w, (group, members, product(w.shape[1:]))).permute((0, 2, 1))
